@@ -1,0 +1,1 @@
+"""What is fast and knows no model: `reference` (torch, any device) and `cpu` (Numba)."""

@@ -1,0 +1,249 @@
+"""The loss and gradients of one chunk, worked out while it is in the cache.
+
+A chunk of n queries gathers its entities as points, and has a row of scores for each live component:
+
+    points   | known: n | answers: n | rivals: n, if any | negatives: N |
+    scores   | negatives: N | rival | answer | padding |
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgdist.kernels.cpu import queries as operators
+from kgdist.kernels.cpu.compare import (
+    backpropagate_own,
+    backpropagate_shared,
+    column_squares,
+    compare_own,
+    compare_shared,
+    join,
+    slopes_to_pulls,
+)
+from kgdist.kernels.cpu.jit import inline, kernel
+from kgdist.kernels.cpu.losses import query_loss
+from kgdist.kernels.cpu.queries import Op, penalise
+from kgdist.kernels.cpu.rows import copy, fill
+from kgdist.kernels.cpu.simd import aligned
+from kgdist.kernels.cpu.tiles import product, transpose
+from kgdist.kernels.cpu.update import Table
+from kgdist.kernels.spec import MASKED, NONE, Chunks, Comparator, Recipe
+
+
+class Parameters(NamedTuple):
+    op: Op
+    comparator: Comparator
+    projected: bool
+    entities: Table  # [rows, D]
+    vectors: Table  # [R M, D]
+    matrices: Table  # [R, D D]
+    log_weights: np.ndarray  # [R, M]
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    gathered: np.ndarray  # [3C + N, D]
+    projected: np.ndarray
+    d_projected: np.ndarray
+    matrix: np.ndarray  # [D, D]
+    transposed: np.ndarray
+    columns: np.ndarray  # [D, N] the negatives, transposed
+    queries: np.ndarray  # [C M, D]
+    d_queries: np.ndarray
+    scores: np.ndarray  # [C M, N + 2], and later their pulls
+    joined: np.ndarray  # [N + 2]
+    slopes: np.ndarray
+    log_weights: np.ndarray  # [C M]
+    first_query: np.ndarray  # [C + 1] where each query's components start in `queries`
+
+    @classmethod
+    def allocate(cls, size: int, negatives: int, components: int, dim: int) -> "Scratch":
+        points, queries = 3 * size + negatives, size * components
+        return cls(
+            gathered=aligned(points, dim),
+            projected=aligned(points, dim),
+            d_projected=aligned(points, dim),
+            matrix=aligned(dim, dim),
+            transposed=aligned(dim, dim),
+            columns=aligned(dim, negatives),
+            queries=aligned(queries, dim),
+            d_queries=aligned(queries, dim),
+            scores=aligned(queries, negatives + 2),
+            joined=aligned(negatives + 2),
+            slopes=aligned(negatives + 2),
+            log_weights=aligned(queries),
+            first_query=np.zeros(size + 1, dtype=np.int64),
+        )
+
+
+@kernel
+def train_chunk(
+    parameters: Parameters, recipe: Recipe, chunks: Chunks, chunk: int, place: int, scratch: Scratch
+) -> float:
+    """Write the gradients of a chunk into the slots of its `place` in the step, and return its loss."""
+    entities, vectors, matrices = parameters.entities, parameters.vectors, parameters.matrices
+    relation, side, negatives = chunks.relation[chunk], chunks.side[chunk], chunks.negatives[chunk]
+    entity_slot, vector_slot = place * len(scratch.gathered), place * len(scratch.queries)
+    rows = entities.slots.rows[entity_slot:]
+    n, own = _list_entities(chunks, chunk, rows)
+    rows = rows[: own + len(negatives)]
+    gathered, d_gathered = scratch.gathered[: len(rows)], entities.slots.gradients[entity_slot:]
+    vector_rows, d_vectors = vectors.slots.rows[vector_slot:], vectors.slots.gradients[vector_slot:]
+    for point in range(len(rows)):
+        copy(entities.values[max(rows[point], 0)], gathered[point])
+
+    points, d_points = gathered, d_gathered[: len(rows)]
+    if parameters.projected:
+        points, d_points = scratch.projected[: len(rows)], scratch.d_projected[: len(rows)]
+        _project(gathered, matrices.values[relation[0]], scratch.matrix, points)
+    _build_queries(parameters.op, points[:n], relation, side, vectors.values, parameters.log_weights, vector_rows, scratch)
+    loss = _score(parameters.comparator, recipe, points, rows, n, own, scratch)
+    _backpropagate(parameters.op, parameters.comparator, points, d_points, n, own, side, vectors.values, vector_rows, d_vectors, scratch)
+    if parameters.projected:
+        matrices.slots.rows[place] = relation[0]
+        _backpropagate_projection(gathered, d_points, scratch.matrix, scratch.transposed, d_gathered, matrices.slots.gradients[place])
+
+    if recipe.penalty_weight > 0:
+        loss += _penalise(parameters.op, recipe, entities.values, rows[: 2 * n], d_gathered)
+        loss += _penalise(parameters.op, recipe, vectors.values, vector_rows[: scratch.first_query[n]], d_vectors)
+    return loss
+
+
+@inline
+def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, int]:
+    """Write the table row of each point. Returns the number of queries, and of points before the negatives."""
+    n, has_rivals = 0, False
+    while n < chunks.known.shape[1] and chunks.known[chunk, n] != NONE:
+        has_rivals |= chunks.rival[chunk, n] != NONE
+        n += 1
+    for i in range(n):
+        rows[i], rows[n + i] = chunks.known[chunk, i], chunks.answer[chunk, i]
+        if has_rivals:
+            rows[2 * n + i] = chunks.rival[chunk, i]
+    own = 3 * n if has_rivals else 2 * n
+    for j in range(chunks.negatives.shape[1]):
+        rows[own + j] = chunks.negatives[chunk, j]
+    return n, own
+
+
+@kernel
+def _project(gathered: np.ndarray, flat_matrix: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> None:
+    dim = len(matrix)
+    for k in range(dim):
+        copy(flat_matrix[k * dim : (k + 1) * dim], matrix[k])
+    product(points, gathered[:, :dim], matrix, dim)
+
+
+@kernel
+def _backpropagate_projection(
+    gathered: np.ndarray,
+    d_points: np.ndarray,
+    matrix: np.ndarray,
+    spare: np.ndarray,
+    d_gathered: np.ndarray,
+    d_flat_matrix: np.ndarray,
+) -> None:
+    dim = len(matrix)
+    transpose(spare, matrix, dim)
+    product(d_gathered, d_points[:, :dim], spare, dim)
+    product(matrix, gathered[:, :dim].T, d_points, dim)
+    for k in range(dim):
+        copy(matrix[k][:dim], d_flat_matrix[k * dim :])
+        fill(matrix[k][dim:], 0)  # L1 leaves gradients in the padding
+
+
+@kernel
+def _build_queries(
+    op: Op,
+    known: np.ndarray,
+    relation: np.ndarray,
+    side: np.ndarray,
+    vectors: np.ndarray,
+    log_weights: np.ndarray,
+    vector_rows: np.ndarray,
+    scratch: Scratch,
+) -> None:
+    query, components = 0, log_weights.shape[1]
+    for i in range(len(known)):
+        for m in range(components):
+            if log_weights[relation[i], m] > -np.inf:
+                vector_rows[query] = row = relation[i] * components + m
+                scratch.log_weights[query] = log_weights[relation[i], m]
+                fill(scratch.queries[query], 0)
+                operators.apply(op, known[i], vectors[row], np.float32(side[i]), scratch.queries[query])
+                query += 1
+        scratch.first_query[i + 1] = query
+
+
+@kernel
+def _score(
+    comparator: Comparator, recipe: Recipe, points: np.ndarray, rows: np.ndarray, n: int, own: int, scratch: Scratch
+) -> float:
+    """Return the loss, and leave its pulls in `scratch.scores`."""
+    queries, scores, joined, slopes = scratch.queries, scratch.scores, scratch.joined, scratch.slopes
+    negatives = rows[own:]
+    rival, answer = len(negatives), len(negatives) + 1
+    transpose(scratch.columns, points[own:], len(scratch.columns))
+    if comparator == Comparator.L2 or comparator == Comparator.SQUARED_L2:
+        column_squares(scratch.columns, len(negatives), joined)
+    compare_shared(comparator, queries[: scratch.first_query[n]], scratch.columns, joined, len(negatives), scores)
+
+    total = 0.0
+    for i in range(n):
+        first, stop = scratch.first_query[i], scratch.first_query[i + 1]
+        has_rival = own > 2 * n and rows[2 * n + i] != NONE
+        for query in range(first, stop):
+            scores[query, answer] = compare_own(comparator, queries[query], points[n + i])
+            scores[query, rival] = compare_own(comparator, queries[query], points[2 * n + i]) if has_rival else 0
+        join(scores[first:stop], scratch.log_weights[first:], len(joined), joined)
+
+        answer_row = rows[n + i]
+        for j in range(len(negatives)):
+            score = joined[j]
+            slopes[j] = np.float32(MASKED) if negatives[j] == answer_row else score
+        fill(slopes[rival:], MASKED)
+        if has_rival:
+            slopes[rival] = joined[rival]
+        loss, slopes[answer] = query_loss(recipe, joined[answer], slopes)
+        slopes_to_pulls(comparator, scores[first:stop], scratch.log_weights[first:], joined, slopes)
+        total += loss
+    return total
+
+
+@kernel
+def _backpropagate(
+    op: Op,
+    comparator: Comparator,
+    points: np.ndarray,
+    d_points: np.ndarray,
+    n: int,
+    own: int,
+    side: np.ndarray,
+    vectors: np.ndarray,
+    vector_rows: np.ndarray,
+    d_vectors: np.ndarray,
+    scratch: Scratch,
+) -> None:
+    """From the pulls to the gradients of the points and of the relation vectors."""
+    count, rival = scratch.first_query[n], len(points) - own
+    queries, d_queries, pulls = scratch.queries[:count], scratch.d_queries, scratch.scores[:count]
+    backpropagate_shared(comparator, pulls, queries, points[own:], d_queries, d_points[own:], scratch.joined)
+    for i in range(n):
+        for point in range(i, own, n):
+            fill(d_points[point], 0)
+        for query in range(scratch.first_query[i], scratch.first_query[i + 1]):
+            for point, column in ((n + i, rival + 1), (2 * n + i, rival)):
+                if point < own and pulls[query, column] != 0:
+                    backpropagate_own(comparator, pulls[query, column], queries[query], points[point], d_queries[query], d_points[point])
+            fill(d_vectors[query], 0)
+            vector = vectors[vector_rows[query]]
+            operators.backpropagate(op, points[i], vector, np.float32(side[i]), d_queries[query], d_points[i], d_vectors[query])
+
+
+@kernel
+def _penalise(op: Op, recipe: Recipe, table: np.ndarray, rows: np.ndarray, gradients: np.ndarray) -> float:
+    total = 0.0
+    for slot in range(len(rows)):
+        total += penalise(recipe.penalty, op, np.float32(recipe.penalty_weight), table[rows[slot]], gradients[slot])
+    return total

@@ -1,0 +1,91 @@
+"""The query operators and the penalties, for one row, with their gradients."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from kgdist.kernels import operators
+from kgdist.kernels.cpu.jit import inline, reduction
+from kgdist.kernels.cpu.rows import add_scaled, dot
+from kgdist.kernels.spec import Operator, Penalty
+
+
+class Op(IntEnum):
+    TRANSLATE = 0
+    MULTIPLY = 1
+    COMPLEX_MULTIPLY = 2
+
+
+OPERATORS: dict[Operator, Op] = {
+    operators.translate: Op.TRANSLATE,
+    operators.multiply: Op.MULTIPLY,
+    operators.complex_multiply: Op.COMPLEX_MULTIPLY,
+}
+
+
+@inline
+def _add_complex_product(out: np.ndarray, x: np.ndarray, y: np.ndarray, half: int, y_sign: np.float32, out_sign: np.float32) -> None:
+    """out += x y, where a sign of -1 conjugates y or the product."""
+    out_im, x_im, y_im = out[half:], x[half:], y[half:]
+    for k in range(half):
+        out[k] += x[k] * y[k] - y_sign * x_im[k] * y_im[k]
+    for k in range(half):
+        out_im[k] += out_sign * (y_sign * x[k] * y_im[k] + x_im[k] * y[k])
+
+
+@inline
+def apply(op: Op, known: np.ndarray, relation: np.ndarray, side: np.float32, query: np.ndarray) -> None:
+    """Add the operator's result to `query`."""
+    if op == Op.TRANSLATE:
+        for k in range(len(relation)):
+            query[k] += known[k] + side * relation[k]
+    elif op == Op.MULTIPLY:
+        for k in range(len(relation)):
+            query[k] += known[k] * relation[k]
+    else:
+        _add_complex_product(query, known, relation, len(relation) // 2, side, np.float32(1))
+
+
+@inline
+def backpropagate(
+    op: Op,
+    known: np.ndarray,
+    relation: np.ndarray,
+    side: np.float32,
+    d_query: np.ndarray,
+    d_known: np.ndarray,
+    d_relation: np.ndarray,
+) -> None:
+    """Add the query's gradient to those of its operands."""
+    if op == Op.TRANSLATE:
+        add_scaled(d_known, 1, d_query)
+        add_scaled(d_relation, side, d_query)
+    elif op == Op.MULTIPLY:
+        apply(op, d_query, relation, side, d_known)
+        apply(op, d_query, known, side, d_relation)
+    else:
+        half = len(relation) // 2
+        _add_complex_product(d_known, d_query, relation, half, -side, np.float32(1))
+        _add_complex_product(d_relation, d_query, known, half, np.float32(-1), side)
+
+
+@reduction
+def penalise(penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, gradient: np.ndarray) -> np.float32:
+    """Add the penalty's gradient, and return the penalty."""
+    if penalty == Penalty.L2:
+        add_scaled(gradient[: len(row)], 2 * weight, row)
+        return weight * dot(row, row)
+    total, slope = np.float32(0), np.float32(3) * weight
+    if op == Op.COMPLEX_MULTIPLY:
+        half = len(row) // 2
+        imaginary, d_imaginary = row[half:], gradient[half:]
+        for k in range(half):
+            modulus = np.sqrt(row[k] * row[k] + imaginary[k] * imaginary[k])
+            gradient[k] += slope * modulus * row[k]
+            d_imaginary[k] += slope * modulus * imaginary[k]
+            total += modulus * modulus * modulus
+    else:
+        for k in range(len(row)):
+            gradient[k] += slope * abs(row[k]) * row[k]
+            total += abs(row[k]) * row[k] * row[k]
+    return weight * total

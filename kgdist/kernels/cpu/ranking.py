@@ -1,0 +1,143 @@
+"""Scores for ranking, a block of queries against a block of candidates at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgdist.kernels.cpu.compare import column_squares, compare_shared, join
+from kgdist.kernels.cpu.jit import entry, inline, kernel
+from kgdist.kernels.cpu.rows import copy, fill
+from kgdist.kernels.cpu.simd import LANES, aligned, load, sum_lanes, where_greater, zeros
+from kgdist.kernels.cpu.tiles import product, transpose
+from kgdist.kernels.spec import Comparator, KnownAnswers
+
+QUERY_BLOCK = 64
+CANDIDATE_BLOCK = 20 * LANES  # an odd multiple of 64 floats keeps a panel's rows in different cache sets
+
+
+class Ranking(NamedTuple):
+    comparator: Comparator
+    vectors: np.ndarray  # [n, M, D]
+    relation: np.ndarray  # [n]
+    log_weights: np.ndarray  # [R, M]
+    matrices: np.ndarray  # [R, D, D], or empty
+
+
+class Block(NamedTuple):
+    """One thread's working memory."""
+
+    columns: np.ndarray  # [D, CANDIDATE_BLOCK] the candidates, transposed
+    projected: np.ndarray
+    squares: np.ndarray  # [CANDIDATE_BLOCK]
+    queries: np.ndarray  # [QUERY_BLOCK M, D]
+    log_weights: np.ndarray  # [QUERY_BLOCK M]
+    first_query: np.ndarray  # [QUERY_BLOCK + 1]
+    scores: np.ndarray  # [QUERY_BLOCK M, CANDIDATE_BLOCK]
+    joined: np.ndarray  # [QUERY_BLOCK, CANDIDATE_BLOCK]
+
+    @classmethod
+    def allocate(cls, components: int, dim: int) -> "Block":
+        queries = QUERY_BLOCK * components
+        return cls(
+            columns=aligned(dim, CANDIDATE_BLOCK),
+            projected=aligned(dim, CANDIDATE_BLOCK),
+            squares=aligned(CANDIDATE_BLOCK),
+            queries=aligned(queries, dim),
+            log_weights=aligned(queries),
+            first_query=np.zeros(QUERY_BLOCK + 1, dtype=np.int64),
+            scores=aligned(queries, CANDIDATE_BLOCK),
+            joined=aligned(QUERY_BLOCK, CANDIDATE_BLOCK),
+        )
+
+
+@kernel
+def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bool, block: Block) -> int:
+    """Fill `block.joined` for queries from `first` and `count` columns. Returns where the queries stop:
+    at `limit`, or sooner at the end of a projected relation. `fresh` says that the columns are new."""
+    relation, projected = ranking.relation, len(ranking.matrices) > 0
+    columns = block.projected if projected else block.columns
+    if fresh or (projected and relation[first] != relation[first - 1]):
+        if projected:
+            product(columns, ranking.matrices[relation[first]][:, : len(columns)].T, block.columns, count)
+        column_squares(columns, count, block.squares)
+
+    stop, query = first, 0
+    while stop < limit and not (projected and relation[stop] != relation[first]):
+        for m in range(ranking.vectors.shape[1]):
+            if ranking.log_weights[relation[stop], m] > -np.inf:
+                copy(ranking.vectors[stop, m], block.queries[query])
+                block.log_weights[query] = ranking.log_weights[relation[stop], m]
+                query += 1
+        stop += 1
+        block.first_query[stop - first] = query
+    compare_shared(ranking.comparator, block.queries[:query], columns, block.squares, count, block.scores)
+    for i in range(stop - first):
+        low, high = block.first_query[i], block.first_query[i + 1]
+        join(block.scores[low:high], block.log_weights[low:], count, block.joined[i])
+    return stop
+
+
+@entry
+def answer_scores(
+    ranking: Ranking, answers: np.ndarray, scores: np.ndarray, first: int, limit: int, block: Block
+) -> None:
+    """The diagonal of small blocks, so that an answer is scored exactly as its rivals will be."""
+    while first < limit:
+        rows = answers[first : min(first + LANES, limit)]
+        transpose(block.columns, rows, len(block.columns))
+        stop = _score_block(ranking, first, first + len(rows), len(rows), np.bool_(True), block)
+        for i in range(stop - first):
+            scores[first + i] = block.joined[i, i]
+        first = stop
+
+
+@entry
+def count_rivals(
+    ranking: Ranking,
+    scores: np.ndarray,
+    candidates: np.ndarray,
+    first_id: int,
+    known: KnownAnswers,
+    counts: np.ndarray,
+    start: int,
+    limit: int,
+    block: Block,
+) -> None:
+    """Add to `counts` [n, 2] for the queries from `start` to `limit`."""
+    for offset in range(0, len(candidates), CANDIDATE_BLOCK):
+        rows = candidates[offset : offset + CANDIDATE_BLOCK]
+        transpose(block.columns, rows, len(block.columns))
+        first = start
+        while first < limit:
+            stop = _score_block(ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block)
+            for i in range(first, stop):
+                row, answers = block.joined[i - first], known.entities[known.start[i] : known.stop[i]]
+                counts[i, 0] += _count_all(row, len(rows), scores[i])
+                counts[i, 1] += _count_known(row[: len(rows)], answers, first_id + offset, scores[i])
+            first = stop
+
+
+@inline
+def _count_all(row: np.ndarray, count: int, score: np.float32) -> float:
+    padding = -count % LANES
+    fill(row[count : count + padding], score)
+    total = zeros()
+    for j in range(0, count, LANES):
+        rival = load(row, j)
+        beats = where_greater(rival, score, 1.0, where_greater(score, rival, 0.0, 0.5))
+        total += beats + (rival - score) * 0.0  # NaN unless both are finite
+    return sum_lanes(total) - padding / 2
+
+
+@inline
+def _count_known(row: np.ndarray, answers: np.ndarray, first_id: int, score: np.float32) -> float:
+    low, high = 0, len(answers)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if answers[middle] < first_id else (low, middle)
+    total = 0.0
+    while low < len(answers) and answers[low] < first_id + len(row):
+        rival = row[answers[low] - first_id]
+        total += (rival > score) + 0.5 * (rival == score)
+        low += 1
+    return total

@@ -1,0 +1,81 @@
+"""Sparse updates. Chunks write gradients into slots of their own; a row's slots are then summed in slot order,
+which makes the result independent of the number of threads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgdist.kernels.cpu.jit import inline, kernel
+from kgdist.kernels.cpu.rows import add_scaled, dot
+from kgdist.kernels.cpu.simd import aligned
+from kgdist.kernels.spec import ADAGRAD_EPSILON, NONE
+
+
+class Slots(NamedTuple):
+    """One step's gradients for a table."""
+
+    gradients: np.ndarray  # [slots, width]
+    rows: np.ndarray  # [slots] the table row of each slot, or NONE
+    following: np.ndarray  # [slots] the next slot of the same row, or NONE
+    first: np.ndarray  # [table rows] a row's first slot; NONE between steps
+    distinct: np.ndarray  # [slots + 1] the number of rows in use, then those rows
+
+    @classmethod
+    def allocate(cls, slots: int, table_rows: int, width: int) -> "Slots":
+        sizes = (slots, slots, table_rows, slots + 1)
+        return cls(aligned(slots, width), *(np.full(size, NONE, dtype=np.int32) for size in sizes))
+
+
+class Table(NamedTuple):
+    values: np.ndarray  # [rows, width]
+    accumulators: np.ndarray  # [rows]
+    rate: float
+    max_norm: float
+    slots: Slots
+
+
+@kernel
+def link(slots: Slots) -> None:
+    """Chain the slots of each row, and leave `rows` empty for the next step."""
+    count = 0
+    for slot in range(len(slots.rows) - 1, -1, -1):
+        row = slots.rows[slot]
+        if row != NONE:
+            if slots.first[row] == NONE:
+                count += 1
+                slots.distinct[count] = row
+            slots.following[slot] = slots.first[row]
+            slots.first[row] = slot
+            slots.rows[slot] = NONE
+    slots.distinct[0] = count
+
+
+@kernel
+def update(table: Table, adagrad: bool, part: int, parts: int) -> None:
+    """Apply the linked gradients to one of `parts` shares of the rows."""
+    slots, width = table.slots, table.values.shape[1]
+    count = slots.distinct[0]
+    for position in range(count * part // parts, count * (part + 1) // parts):
+        row = slots.distinct[position + 1]
+        slot = slots.first[row]
+        slots.first[row] = NONE
+        gradient, values = slots.gradients[slot][:width], table.values[row]
+        while slots.following[slot] != NONE:
+            slot = slots.following[slot]
+            add_scaled(gradient, 1, slots.gradients[slot])
+        rate = table.rate
+        if adagrad:
+            table.accumulators[row] += dot(gradient, gradient) / width
+            rate /= np.sqrt(table.accumulators[row]) + ADAGRAD_EPSILON
+        add_scaled(values, -rate, gradient)
+        if table.max_norm < np.inf:
+            _clip(values, table.max_norm)
+
+
+@inline
+def _clip(values: np.ndarray, max_norm: float) -> None:
+    norm = np.sqrt(dot(values, values))
+    if norm > max_norm:
+        shrink = np.float32(max_norm / norm)
+        for k in range(len(values)):
+            values[k] *= shrink

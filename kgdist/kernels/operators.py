@@ -1,0 +1,22 @@
+"""How a relation turns the known entity into a query. Arguments broadcast; `side` is +1 or -1 (`Side`)."""
+
+import torch
+from torch import Tensor
+
+
+def translate(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
+    """h + r to find a tail, t - r to find a head."""
+    return known + side * relation
+
+
+def multiply(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
+    """The product element by element, the same on both sides."""
+    return known * relation
+
+
+def complex_multiply(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
+    """h r to find a tail, t conj(r) to find a head. A vector holds its real parts, then its imaginary ones."""
+    a, b = known.chunk(2, dim=-1)
+    c, d = relation.chunk(2, dim=-1)
+    d = side * d
+    return torch.cat([a * c - b * d, a * d + b * c], dim=-1)
