@@ -44,7 +44,12 @@ def column_squares(columns: np.ndarray, count: int, squares: np.ndarray) -> None
 
 @kernel
 def compare_shared(
-    comparator: Comparator, queries: np.ndarray, columns: np.ndarray, squares: np.ndarray, count: int, scores: np.ndarray
+    comparator: Comparator,
+    queries: np.ndarray,
+    columns: np.ndarray,
+    squares: np.ndarray,
+    count: int,
+    scores: np.ndarray,
 ) -> None:
     """scores[i, j] for queries [n, D] and the first `count` candidates of `columns` [D, m]."""
     if comparator == Comparator.L1:
@@ -89,7 +94,11 @@ def join(scores: np.ndarray, log_weights: np.ndarray, count: int, joined: np.nda
 
 @inline
 def slopes_to_pulls(
-    comparator: Comparator, scores: np.ndarray, log_weights: np.ndarray, joined: np.ndarray, slopes: np.ndarray
+    comparator: Comparator,
+    scores: np.ndarray,
+    log_weights: np.ndarray,
+    joined: np.ndarray,
+    slopes: np.ndarray,
 ) -> None:
     """Share the joined scores' slopes among the components, and replace `scores` by their pulls."""
     for m in range(len(scores)):

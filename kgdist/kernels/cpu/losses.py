@@ -9,7 +9,18 @@ import math
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline
-from kgdist.kernels.cpu.simd import LANES, exp, load, log, max_lanes, maximum, store, sum_lanes, where_greater, zeros
+from kgdist.kernels.cpu.simd import (
+    LANES,
+    exp,
+    load,
+    log,
+    max_lanes,
+    maximum,
+    store,
+    sum_lanes,
+    where_greater,
+    zeros,
+)
 from kgdist.kernels.spec import MASKED, Loss, Recipe
 
 

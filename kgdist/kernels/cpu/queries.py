@@ -24,7 +24,9 @@ OPERATORS: dict[Operator, Op] = {
 
 
 @inline
-def _add_complex_product(out: np.ndarray, x: np.ndarray, y: np.ndarray, half: int, y_sign: np.float32, out_sign: np.float32) -> None:
+def _add_complex_product(
+    out: np.ndarray, x: np.ndarray, y: np.ndarray, half: int, y_sign: np.float32, out_sign: np.float32
+) -> None:
     """out += x y, where a sign of -1 conjugates y or the product."""
     out_im, x_im, y_im = out[half:], x[half:], y[half:]
     for k in range(half):
@@ -70,7 +72,9 @@ def backpropagate(
 
 
 @reduction
-def penalise(penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, gradient: np.ndarray) -> np.float32:
+def penalise(
+    penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, gradient: np.ndarray
+) -> np.float32:
     """Add the penalty's gradient, and return the penalty."""
     if penalty == Penalty.L2:
         add_scaled(gradient[: len(row)], 2 * weight, row)

@@ -109,7 +109,9 @@ def count_rivals(
         transpose(block.columns, rows, len(block.columns))
         first = start
         while first < limit:
-            stop = _score_block(ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block)
+            stop = _score_block(
+                ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block
+            )
             for i in range(first, stop):
                 row, answers = block.joined[i - first], known.entities[known.start[i] : known.stop[i]]
                 counts[i, 0] += _count_all(row, len(rows), scores[i])

@@ -43,9 +43,13 @@ class ReferenceKernels:
         counts = []
         for block in self._blocks(queries, len(candidates)):
             relation = queries.relation[block]
-            points = project(self.formula, relations, relation[:1].expand(len(candidates)), candidates.double())
+            points = project(
+                self.formula, relations, relation[:1].expand(len(candidates)), candidates.double()
+            )
             weights = relations["weight"][relation].double()
-            scores = score_shared(self.formula.comparator, queries.vectors[block].double(), weights, points).float()
+            scores = score_shared(
+                self.formula.comparator, queries.vectors[block].double(), weights, points
+            ).float()
             lead = (scores - answer_scores[block, None]).double()
             beats = ((lead.sign() + 1) / 2).where(lead.isfinite(), torch.nan)
             is_known = _known_mask(known, block, first_id, len(candidates)).to(beats.device)

@@ -1,0 +1,3 @@
+from kgdist.cli import main
+
+main()

@@ -1,0 +1,182 @@
+"""The settings of a run. A model replaces some of the defaults here with its own."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from kgdist.errors import KgdistError, unknown
+from kgdist.storage import Location, reading, resolve
+
+Settings = dict[str, Any]  # by dotted key, such as "model.dim"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    name: str = Field("transg", description="The model.")
+    dim: int = Field(100, gt=0, description="Floats in an entity's vector.")
+    distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For translation models.")
+    reciprocal: bool = Field(
+        False, description="Give each relation a second set of parameters to find heads."
+    )
+    init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
+    max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
+    pretrain_epochs: int = Field(10, ge=0, description="Epochs of TransE that TransR starts from.")
+    max_components: int = Field(4, gt=0, description="The most components that a TransG relation may have.")
+    birth_interval: int = Field(3, gt=0, description="Epochs between TransG's births and new weights.")
+
+
+class LossConfig(Section):
+    name: Literal["margin", "softmax", "self_adversarial"] = Field("softmax", description="The loss.")
+    margin: float = Field(1.0, description="For the margin and self-adversarial losses.")
+    temperature: float = Field(1.0, gt=0, description="How strongly self-adversarial favours hard negatives.")
+
+
+class NegativesConfig(Section):
+    kind: Literal["shared", "filtered"] = Field(
+        "shared",
+        description="`shared`: both sides of a triple meet a chunk's uniform negatives. "
+        "`filtered`: one side meets one negative, which is never a training triple.",
+    )
+    count: int = Field(200, gt=0, description="Shared negatives for each chunk.")
+    chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
+    side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
+
+    @property
+    def sides(self) -> int:
+        """The queries that a triple gives in an epoch."""
+        return 1 if self.kind == "filtered" else 2
+
+
+class OptimizerConfig(Section):
+    name: Literal["adagrad", "sgd"] = Field("adagrad", description="Adagrad keeps one number for each row.")
+    learning_rate: float = Field(0.1, ge=0, description="Applied to gradients summed over the batch.")
+    relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
+    matrix_scale: float = Field(0.1, ge=0, description="Multiplies the rate for relation matrices.")
+
+
+class PenaltyConfig(Section):
+    name: Literal["l2", "n3"] = Field("l2", description="The penalty on the vectors of each query.")
+    weight: float = Field(0.0, ge=0, description="Its weight.")
+
+
+class ValidationConfig(Section):
+    every: int = Field(5, ge=0, description="Epochs between validations; 0 for none.")
+    limit: int = Field(2000, gt=0, description="The most validation triples to rank, a seeded sample.")
+    patience: int = Field(
+        4, ge=0, description="Stop after this many validations without a gain; 0 never stops."
+    )
+
+
+class CheckpointConfig(Section):
+    every: int = Field(
+        1, gt=0, description="Epochs between checkpoints. The best and the last are always saved."
+    )
+
+
+class MemoryConfig(Section):
+    entities_mb: float | None = Field(
+        None,
+        gt=0,
+        description="Cap on a worker's resident entity vectors. The other partitions wait on disk.",
+    )
+    triples_mb: float = Field(
+        1024, ge=0, description="Keep the decoded training triples if they fit in this."
+    )
+    spill_dir: str | None = Field(None, description="Where partitions wait; by default the temporary folder.")
+
+
+class Config(Section):
+    model: ModelConfig = ModelConfig()
+    epochs: int = Field(50, gt=0, description="Epochs of the model's last stage.")
+    batch_size: int = Field(1000, gt=0, description="Triples in a worker's step, rounded up to whole chunks.")
+    seed: int = Field(0, ge=0, description="Fixes all randomness.")
+    loss: LossConfig = LossConfig()
+    negatives: NegativesConfig = NegativesConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    penalty: PenaltyConfig = PenaltyConfig()
+    validation: ValidationConfig = ValidationConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    memory: MemoryConfig = MemoryConfig()
+    workers: int = Field(
+        1, gt=0, description="Processes to start. Under torchrun, its ranks are the workers."
+    )
+    threads: int | None = Field(
+        None, gt=0, description="Threads for each worker; by default its share of cores."
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="`auto` takes a GPU if each worker can."
+    )
+    merge_steps: int = Field(
+        64, gt=0, description="The most steps between merges of the relation parameters."
+    )
+
+    def settings(self) -> Settings:
+        return flatten(self.model_dump())
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Config":
+        keys = cls().settings()
+        nested: dict[str, Any] = {}
+        for key, value in settings.items():
+            if key not in keys:
+                raise _unknown_key(key, keys)
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        try:
+            return cls(**nested)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise KgdistError(f"The setting {key} cannot be {first['input']!r}. {first['msg']}.") from error
+
+
+def flatten(settings: Mapping[str, Any]) -> Settings:
+    """Nested or dotted keys as dotted keys. `loss: margin` is short for `loss.name: margin`."""
+
+    def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, Mapping):
+            for key, inner in value.items():
+                yield from walk(f"{prefix}.{key}" if prefix else str(key), inner)
+        else:
+            yield f"{prefix}.name" if prefix in ("model", "loss", "optimizer", "penalty") else prefix, value
+
+    return dict(walk("", settings))
+
+
+def read_settings(location: Location) -> Settings:
+    """The settings in a YAML file."""
+    fs, path = resolve(location)
+    with reading(str(location)):
+        settings = _parse_yaml(fs.cat_file(path), str(location)) or {}
+    if not isinstance(settings, Mapping):
+        raise KgdistError(f"{location} must hold `key: value` lines.")
+    return flatten(settings)
+
+
+def parse_assignments(assignments: list[str]) -> Settings:
+    """The settings in KEY=VALUE arguments, whose values are YAML."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise KgdistError(f"--set takes KEY=VALUE, and got {assignment!r}.")
+        settings |= flatten({key.strip(): _parse_yaml(value, f"The value of {key}")})
+    return settings
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise KgdistError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _unknown_key(key: str, keys: Settings) -> KgdistError:
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
+    related = [known for known in keys if known.startswith(f"{section}.") or known.endswith(f".{name}")]
+    return unknown("setting", key, related or keys)

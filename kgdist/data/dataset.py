@@ -1,0 +1,104 @@
+"""An imported dataset. `docs/formats.md` describes its files."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from kgdist.data.partitions import Partitions
+from kgdist.errors import KgdistError
+from kgdist.storage import Folder, Location
+
+FORMAT = 1
+MANIFEST = "dataset.json"
+INCOMPLETE = "INCOMPLETE"
+ENTITIES = "entities.parquet"
+RELATIONS = "relations.parquet"
+BUCKETS = "buckets.parquet"
+SPLITS = ("train", "valid", "test")
+COLUMNS = ("head", "relation", "tail")
+HEAD, RELATION, TAIL = range(3)
+
+Triples = np.ndarray  # int32 [n, 3]
+
+
+def train_file(partition: int) -> str:
+    return f"train/{partition:05d}.parquet"
+
+
+def to_triples(table: pa.Table) -> Triples:
+    return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1)
+
+
+def read_table(folder: Folder, name: str, *columns: str) -> pa.Table:
+    with folder.parquet(name) as file:
+        return file.read(list(columns) or None, use_threads=False)
+
+
+def read_labels(folder: Folder, name: str, ids: np.ndarray) -> dict[int, str]:
+    """The labels of some ids of a vocabulary, which need not fit in memory."""
+    ids, first, labels = np.unique(ids), 0, {}
+    with folder.parquet(name) as file:
+        for batch in file.iter_batches(columns=["label"]):
+            inside = ids[slice(*ids.searchsorted([first, first + len(batch)]))]
+            labels.update(zip(inside.tolist(), batch["label"].take(inside - first).to_pylist(), strict=True))
+            first += len(batch)
+    return labels
+
+
+class Dataset:
+    def __init__(self, location: Location) -> None:
+        self.folder = Folder(location)
+        if not self.folder.has(MANIFEST):
+            raise KgdistError(self._why_missing())
+        manifest = self.folder.read_manifest(MANIFEST, FORMAT)
+        self.fingerprint: str = manifest["fingerprint"]
+        self.relations: int = manifest["relations"]
+        self.triples: dict[str, int] = manifest["triples"]
+        self.partitions = Partitions(manifest["entities"], manifest["partitions"])
+        self.row_group_size: int = manifest["row_group_size"]
+
+    def _why_missing(self) -> str:
+        if self.folder.has(INCOMPLETE):
+            return f"The import into {self.folder} did not finish. Run it again."
+        if not self.folder.fs.exists(self.folder.root):
+            return f"The dataset {self.folder} does not exist. `kgdist import` makes one."
+        return f"{self.folder} is not a dataset: it has no {MANIFEST}. `kgdist import` makes one."
+
+    @cached_property
+    def bucket_sizes(self) -> np.ndarray:
+        """[head partition, tail partition] training triples."""
+        table = read_table(self.folder, BUCKETS)
+        sizes = np.zeros((self.partitions.count,) * 2, dtype=np.int64)
+        sizes[table["head"].to_numpy(), table["tail"].to_numpy()] = table["triples"].to_numpy()
+        return sizes
+
+    @cached_property
+    def _relation_table(self) -> pa.Table:
+        return read_table(self.folder, RELATIONS)
+
+    def relation_counts(self, column: str) -> np.ndarray:
+        """[relations] a count over train: `triples`, distinct `heads` or `tails`, `mirrored` or `loops`."""
+        return self._relation_table[column].to_numpy()
+
+    def facts(self, split: str) -> Iterator[Triples]:
+        """The true triples of a split, a file at a time."""
+        if split == "train":
+            for partition in range(self.partitions.count):
+                yield to_triples(read_table(self.folder, train_file(partition), *COLUMNS))
+        else:
+            table = read_table(self.folder, f"{split}.parquet")
+            yield to_triples(table.filter(table["truth"]))
+
+    def sample(self, split: str, limit: int | None) -> Triples:
+        """The true triples of a split: all of them, or `limit` that are the same at every call."""
+        total = self.triples[split]
+        if limit is None or limit >= total:
+            return np.concatenate(list(self.facts(split)))
+        chosen = np.sort(np.random.default_rng(0).choice(total, limit, replace=False))
+        first, parts = 0, []
+        for triples in self.facts(split):
+            parts.append(triples[chosen[slice(*chosen.searchsorted([first, first + len(triples)]))] - first])
+            first += len(triples)
+        return np.concatenate(parts)

@@ -1,0 +1,112 @@
+"""`kgdist import`: from labelled triples to a dataset."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kgdist.data import dataset
+from kgdist.data.columns import ReadOptions, parse_columns
+from kgdist.data.partitions import MAX_PARTITIONS, Partitions, default_partition_count
+from kgdist.data.sources import Source, list_files, open_source
+from kgdist.data.staging import Staging, open_staging
+from kgdist.errors import KgdistError
+from kgdist.storage import Folder, Location, writing
+
+MAX_ENTITIES = 2**31 - 1
+SMALLEST_ROW_GROUP, LARGEST_ROW_GROUP = 1 << 12, 1 << 18
+
+
+def import_triples(
+    train: Source,
+    *,
+    out: Location,
+    valid: Source = None,
+    test: Source = None,
+    columns: str | Sequence[str | int] | None = None,
+    header: bool | None = None,
+    partitions: int | None = None,
+) -> dict[str, Any]:
+    """Make a dataset in the folder `out`, and return its counts and what was found in it.
+
+    A source is a file, folder or glob at any fsspec URL, an Arrow table, or a pandas or Polars frame.
+    `columns` names the head, relation and tail columns, or gives their positions from 1.
+    `header` says whether text files have one; by default their first row tells.
+    """
+    sources = {
+        split: s for split, s in zip(dataset.SPLITS, (train, valid, test), strict=True) if s is not None
+    }
+    chosen, folder = parse_columns(columns), Folder(out)
+    if partitions is not None and not 1 <= partitions <= MAX_PARTITIONS:
+        raise KgdistError(f"--partitions must be between 1 and {MAX_PARTITIONS}, and is {partitions}.")
+    for source in sources.values():
+        if isinstance(source, str | os.PathLike):
+            list_files(source)  # so that a missing test file does not wait for train to be read
+    if (names := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(names):
+        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+
+    with open_staging() as staging:
+        for split, source in sources.items():
+            for part in open_source(split, source, ReadOptions(chosen, header, has_truth=split != "train")):
+                staging.add(split, part)
+        if not (train_rows := staging.count("raw_train")):
+            raise KgdistError(
+                f"{train if isinstance(train, str | os.PathLike) else 'Train'} holds no triples."
+            )
+        staging.refuse_hidden_headers()
+        entities, relations = staging.find_vocabularies()
+        if entities > MAX_ENTITIES:
+            raise KgdistError(f"The graph has {entities:,} entities, and the limit is {MAX_ENTITIES:,}.")
+        layout = Partitions(entities, min(entities, partitions or default_partition_count(entities)))
+        staging.encode(layout)
+        summary = _summarise(staging, layout, relations, train_rows)
+        if not folder.has(dataset.MANIFEST):
+            with writing(str(folder)):
+                _write(staging, folder, summary)
+        elif dataset.Dataset(out).fingerprint != summary["fingerprint"]:
+            raise KgdistError(
+                f"{folder} holds another dataset, which runs may need. Give --out a new folder."
+            )
+    return summary
+
+
+def _summarise(staging: Staging, layout: Partitions, relations: int, train_rows: int) -> dict[str, Any]:
+    findings = {split: staging.findings(split) for split in dataset.SPLITS[1:]}
+    triples = {"train": staging.count("train")} | {
+        split: found.pop("triples") for split, found in findings.items()
+    }
+    return {
+        "entities": layout.entities,
+        "relations": relations,
+        "triples": triples,
+        "partitions": layout.count,
+        "unseen_entities": staging.count("entities WHERE degree = 0"),
+        "findings": {"train": {"repeats": train_rows - triples["train"]}, **findings},
+        "fingerprint": staging.fingerprint(),
+    }
+
+
+def _write(staging: Staging, folder: Folder, summary: dict[str, Any]) -> None:
+    """The manifest goes last, so a dataset that has one is whole."""
+    mean_bucket = summary["triples"]["train"] // summary["partitions"] ** 2
+    row_group_size = min(max(mean_bucket, SMALLEST_ROW_GROUP), LARGEST_ROW_GROUP)
+
+    def write(name: str, content: pa.Table | pa.RecordBatchReader, rows: int | None = None) -> None:
+        options = {"compression": "zstd", "write_page_checksum": True, "use_dictionary": ["relation"]}
+        with folder.create(name) as file, pq.ParquetWriter(file, content.schema, **options) as writer:
+            for piece in [content] if isinstance(content, pa.Table) else content:
+                writer.write(piece, rows)
+
+    folder.write(dataset.INCOMPLETE, b"An import is writing this folder, or did not finish.\n")
+    folder.remove("train")
+    write(dataset.ENTITIES, staging.entity_table())
+    write(dataset.RELATIONS, staging.relation_table())
+    write(dataset.BUCKETS, staging.bucket_table())
+    for partition in range(summary["partitions"]):
+        write(dataset.train_file(partition), staging.train_table(partition), row_group_size)
+    for split in dataset.SPLITS[1:]:
+        write(f"{split}.parquet", staging.held_out_table(split))
+    folder.publish_manifest(dataset.MANIFEST, dataset.FORMAT, summary | {"row_group_size": row_group_size})
+    folder.remove(dataset.INCOMPLETE)

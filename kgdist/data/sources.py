@@ -1,0 +1,136 @@
+"""Turns files, folders, globs and in-memory tables into checked batches of labelled triples."""
+
+import lzma
+import os
+import posixpath
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kgdist.data.columns import ReadOptions, choose_columns
+from kgdist.data.rows import Rows, check_rows
+from kgdist.data.text import find_layout, read_rows
+from kgdist.errors import KgdistError
+from kgdist.storage import reading, resolve
+
+Source = Any  # a path, URL, folder or glob; an Arrow table; a pandas or Polars frame
+
+BATCH_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file or table."""
+
+    origin: str
+    batches: Iterator[pa.Table]  # head, relation, tail, truth
+    may_hide_header: bool = False  # its first row was taken for a triple on no one's word
+
+
+def open_source(split: str, source: Source, options: ReadOptions) -> Iterator[Part]:
+    """The parts of a source. Each must be read before the next is asked for."""
+    if not isinstance(source, str | os.PathLike):
+        table = _to_table(split, source)
+        yield _typed_part(f"The {split} table", table.schema, table.to_batches(BATCH_ROWS), options)
+        return
+    fs, paths = list_files(source)
+    for path in paths:
+        with reading(path), fs.open(path, "rb") as file:
+            is_parquet = file.read(4) == b"PAR1" and b"PAR1" in fs.cat_file(path, -4)
+            if is_parquet:
+                parquet = pq.ParquetFile(file)
+                yield _typed_part(path, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS), options)
+        if not is_parquet:
+            yield from _text_part(fs, path, options)
+
+
+def list_files(source: Source) -> tuple[fsspec.AbstractFileSystem, list[str]]:
+    """The files that a path names. Markers and hidden files in a folder, such as _SUCCESS, are left out."""
+    fs, root = resolve(source)
+    with reading(str(source)):
+        if fs.isfile(root):
+            return fs, [root]
+        matches = [root] if fs.isdir(root) else fs.glob(root)
+        paths = [
+            path
+            for match in matches
+            for path in fs.find(match)
+            if path == match or not any(name[0] in "._" for name in posixpath.relpath(path, match).split("/"))
+        ]
+    if not paths:
+        raise KgdistError(f"{source} holds no files." if matches else f"{source} does not exist.")
+    return fs, sorted(set(paths))
+
+
+def _to_table(split: str, source: Source) -> pa.Table:
+    try:
+        return pa.table(source)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise KgdistError(f"The {split} source is neither a path nor a table of labels: {error}") from error
+
+
+def _typed_part(
+    origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions
+) -> Part:
+    names = [name for name in schema.names if not name.startswith("__index_level_")]  # a pandas index
+    positions = choose_columns(origin, names, True, options)
+
+    def place(first: int, index: int) -> str:
+        return f"{origin}, row {first + index}"
+
+    def rows() -> Iterator[Rows]:
+        first = 1
+        with reading(origin):
+            for batch in batches:
+                yield Rows([batch.column(names[i]) for i in positions], partial(place, first))
+                first += len(batch)
+
+    if len(set(names)) < len(names):
+        raise KgdistError(f"{origin} has two columns of one name: {', '.join(names)}.")
+    return Part(origin, check_rows(rows(), options))
+
+
+def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -> Iterator[Part]:
+    def open_text() -> IO[bytes]:
+        if path.endswith(".zst"):  # fsspec would need another package
+            return pa.CompressedInputStream(fs.open(path, "rb"), "zstd")
+        return fs.open(path, "rb", compression=fsspec.utils.infer_compression(path))
+
+    def rows() -> Iterator[Rows]:
+        assert layout is not None
+        with _decoding(path), open_text() as file:
+            yield from read_rows(path, file, layout, positions)
+
+    with _decoding(path), open_text() as file:
+        if path.endswith(".zip"):
+            _require_one_member(fs, path)
+        layout = find_layout(path, file, options)
+    if layout is not None:
+        positions = choose_columns(path, layout.first_row, layout.is_header, options)
+        batches = check_rows(rows(), options)
+        yield Part(path, batches, may_hide_header=options.header is None and not layout.is_header)
+
+
+@contextmanager
+def _decoding(path: str) -> Iterator[None]:
+    try:
+        with reading(path):
+            yield
+    except (lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        raise KgdistError(f"Cannot decompress {path}: {error}") from error
+
+
+def _require_one_member(fs: fsspec.AbstractFileSystem, path: str) -> None:
+    """fsspec would read the first file of an archive and pass over the others."""
+    with fs.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+    if len(names) > 1:
+        raise KgdistError(f"{path} holds {len(names)} files. Name one, as in zip://{names[-1]}::{path}")

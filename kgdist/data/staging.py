@@ -1,0 +1,191 @@
+"""Labelled triples on their way into a dataset, in DuckDB, which spills to disk what memory cannot hold.
+
+Users' text reaches DuckDB only as Arrow data and as bound parameters.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from kgdist.data.dataset import COLUMNS, SPLITS
+from kgdist.data.partitions import Partitions
+from kgdist.data.sources import Part
+from kgdist.errors import KgdistError
+
+MEMORY_LIMIT = "2GB"
+BATCH_ROWS = 1 << 18
+
+
+@contextmanager
+def open_staging() -> Iterator["Staging"]:
+    config: dict[str, Any] = {
+        "memory_limit": MEMORY_LIMIT,
+        "preserve_insertion_order": True,  # without it, DuckDB may hand over a sorted result out of order
+        "autoinstall_known_extensions": False,
+    }
+    with tempfile.TemporaryDirectory(prefix="kgdist-import-") as folder:
+        try:
+            with duckdb.connect(config=config | {"temp_directory": folder}) as connection:
+                yield Staging(connection)
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise KgdistError(f"The import ran out of room in {folder} (TMPDIR moves it): {error}") from error
+
+
+class Staging:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._db = connection
+        self._suspects: list[tuple[str, str, list[str]]] = []  # split, origin, first row
+        self._db.execute("SET enable_progress_bar = false")
+        for split in SPLITS:
+            self._db.execute(f"CREATE TABLE raw_{split} (head TEXT, relation TEXT, tail TEXT, truth BOOL)")
+        self._db.execute("CREATE VIEW raw AS FROM raw_train UNION ALL FROM raw_valid UNION ALL FROM raw_test")
+
+    def add(self, split: str, part: Part) -> None:
+        is_first = part.may_hide_header
+        for batch in part.batches:
+            if is_first and len(batch):
+                self._suspects.append((split, part.origin, [batch[name][0].as_py() for name in COLUMNS]))
+                is_first = False
+            self._db.from_arrow(batch).insert_into(f"raw_{split}")
+
+    def count(self, table: str) -> int:
+        return self._value(f"SELECT count(*) FROM {table}")
+
+    def refuse_hidden_headers(self) -> None:
+        """A first row looks like a header if only other first rows have its values, while relations recur."""
+        firsts = [row for _, _, row in self._suspects]
+        rows = self.count("raw") - len(firsts)
+        for row in dict.fromkeys(map(tuple, firsts)):
+            uses = self._value("SELECT count(*) FROM raw WHERE relation = ?", row[1])
+            if uses > sum(first[1] == row[1] for first in firsts):
+                continue
+            uses = self._value(
+                "SELECT count(*) FROM raw WHERE head IN ($1, $2) OR tail IN ($1, $2)", *row[::2]
+            )
+            if uses > firsts.count(list(row)):
+                continue
+            if rows >= 2 * max(
+                1, self._value("SELECT count(DISTINCT relation) FROM raw WHERE relation <> ?", row[1])
+            ):
+                origin = self._suspects[firsts.index(list(row))][1]
+                raise KgdistError(
+                    f"The first row of {origin}, {', '.join(repr(value[:40]) for value in row)}, looks like a "
+                    "header. Pass --header if it is one, and --no-header if it is a triple."
+                )
+
+    def find_vocabularies(self) -> tuple[int, int]:
+        """Drop repeats from train, and return the numbers of entities and relations."""
+        self._db.execute("""
+            CREATE TABLE unique_train AS SELECT DISTINCT head, relation, tail FROM raw_train;
+            CREATE TABLE relations AS
+                SELECT label, (row_number() OVER (ORDER BY label) - 1)::INT AS id
+                FROM (SELECT DISTINCT relation AS label FROM raw);
+            DROP VIEW raw;
+            DROP TABLE raw_train;
+            CREATE TABLE degrees AS
+                SELECT label, sum(degree)::BIGINT AS degree FROM (
+                    SELECT head AS label, 1 AS degree FROM unique_train
+                    UNION ALL SELECT tail, 1 FROM unique_train
+                    UNION ALL SELECT unnest([head, tail]), 0 FROM (FROM raw_valid UNION ALL FROM raw_test)
+                ) GROUP BY label
+        """)
+        return self.count("degrees"), self.count("relations")
+
+    def encode(self, partitions: Partitions) -> None:
+        """Deal the entities to the partitions like cards, by falling degree, and replace labels with ids."""
+        self._db.execute(
+            """
+            CREATE TABLE entities AS
+                SELECT label, degree, (place % $count)::INT AS part,
+                       (part * $size + least(part, $larger) + place // $count)::INT AS id
+                FROM (SELECT *, row_number() OVER (ORDER BY degree DESC, md5_number(label), label) - 1 AS place
+                      FROM degrees)
+            """,
+            dict(zip(("size", "larger"), divmod(partitions.entities, partitions.count), strict=True))
+            | {"count": partitions.count},
+        )
+        ids = "h.id AS head, r.id AS relation, t.id AS tail"
+        joins = """JOIN entities h ON h.label = s.head JOIN relations r ON r.label = s.relation
+                   JOIN entities t ON t.label = s.tail"""
+        self._db.execute(f"""
+            DROP TABLE degrees;
+            CREATE TABLE train AS
+                SELECT {ids}, h.part AS head_part, t.part AS tail_part FROM unique_train s {joins} ORDER BY h.part;
+            DROP TABLE unique_train;
+            CREATE TABLE valid AS SELECT {ids}, truth FROM raw_valid s {joins};
+            CREATE TABLE test AS SELECT {ids}, truth FROM raw_test s {joins};
+        """)
+
+    def fingerprint(self) -> str:
+        """A hash of the labels, their ids and all triples, whatever the order of the rows."""
+        # md5 and arithmetic, because DuckDB's own hash may change between its versions.
+        triple = "((head::BIGINT * 1000003 + relation) % 4294967291 * 1000000007 + tail) % 4294967279"
+        mixed = f"sum(({triple})::HUGEINT * ({triple}))"
+        sums = [
+            f"SELECT bit_xor(md5_number(id || ' ' || label)) FROM {name}"
+            for name in ("entities", "relations")
+        ]
+        sums += [f"SELECT {mixed} FROM train", "SELECT max(part) FROM entities"]
+        sums += [
+            f"SELECT {mixed} FROM {split} WHERE {side} truth" for split in SPLITS[1:] for side in ("", "NOT")
+        ]
+        return hashlib.sha256(repr([self._value(query) for query in sums]).encode()).hexdigest()
+
+    def findings(self, split: str) -> dict[str, int]:
+        """What may surprise in valid or test."""
+        facts = f"(SELECT head, relation, tail FROM {split} WHERE truth)"
+        unseen = "(SELECT id FROM entities WHERE degree = 0)"
+        found = {
+            "triples": self.count(facts),
+            "false_rows": self.count(f"{split} WHERE NOT truth"),
+            "repeats": self.count(facts) - self.count(f"(SELECT DISTINCT * FROM {facts})"),
+            "with_unseen_entity": self.count(f"{facts} WHERE head IN {unseen} OR tail IN {unseen}"),
+            "also_in_train": self.count(f"{facts} SEMI JOIN train USING (head, relation, tail)"),
+        }
+        if split == "test":
+            found["also_in_valid"] = self.count(
+                f"{facts} SEMI JOIN (FROM valid WHERE truth) USING (head, relation, tail)"
+            )
+        return found
+
+    def entity_table(self) -> pa.RecordBatchReader:
+        return self._db.sql("SELECT label, degree FROM entities ORDER BY id").to_arrow_reader(BATCH_ROWS)
+
+    def relation_table(self) -> pa.Table:
+        def distinct(columns: str, name: str) -> str:
+            return f"""LEFT JOIN (SELECT relation AS id, count(*) AS {name}
+                FROM (SELECT DISTINCT relation, {columns} FROM train) GROUP BY relation) USING (id)"""
+
+        return self._table(f"""
+            SELECT label, coalesce(triples, 0) AS triples, coalesce(heads, 0) AS heads, coalesce(tails, 0) AS tails,
+                   coalesce(2 * (triples - pairs), 0) AS mirrored, coalesce(loops, 0) AS loops
+            FROM relations
+            LEFT JOIN (SELECT relation AS id, count(*) AS triples, count(*) FILTER (head = tail) AS loops
+                       FROM train GROUP BY relation) USING (id)
+            {distinct("head", "heads")} {distinct("tail", "tails")}
+            {distinct("least(head, tail), greatest(head, tail)", "pairs")}
+            ORDER BY id
+        """)
+
+    def bucket_table(self) -> pa.Table:
+        return self._table(
+            "SELECT head_part AS head, tail_part AS tail, count(*) AS triples FROM train GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+
+    def train_table(self, partition: int) -> pa.Table:
+        query = "SELECT head, relation, tail FROM train WHERE head_part = ? ORDER BY tail_part, head, relation, tail"
+        return self._table(query, partition)
+
+    def held_out_table(self, split: str) -> pa.Table:
+        return self._table(f"FROM {split} ORDER BY ALL")
+
+    def _table(self, query: str, *parameters: object) -> pa.Table:
+        return self._db.sql(query, params=parameters).to_arrow_table()
+
+    def _value(self, query: str, *parameters: object) -> Any:
+        return self._db.execute(query, parameters).fetchall()[0][0]

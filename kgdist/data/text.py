@@ -1,0 +1,154 @@
+"""Reads separated text. Every field stays a string."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from kgdist.data.columns import ReadOptions, usual_positions
+from kgdist.data.rows import Rows
+from kgdist.errors import KgdistError
+
+MAX_ROW_BYTES = 1 << 22
+SAMPLE_LINES = 200
+SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    quoted: bool
+    first_row: list[str]  # the header, if there is one
+    is_header: bool
+    skipped_lines: int  # the header and what stands above it
+
+
+def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | None:
+    """How a file is laid out, going by its first lines. None if it has no rows."""
+    start = file.read(MAX_ROW_BYTES)
+    if len(start) == MAX_ROW_BYTES:
+        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r")) + 1]
+        if not start.strip():
+            raise _too_long(origin)
+    if b"\0" in start[:1024]:
+        raise KgdistError(f"{origin} is neither UTF-8 text nor Parquet. Save it as UTF-8.")
+    # Bad bytes are reported later, with their line.
+    text = io.StringIO(start.decode("utf-8-sig", errors="replace"), newline=None).read()
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not (lines := list(islice(lines, SAMPLE_LINES))):
+        return None
+
+    separator = _find_separator(origin, [line for _, line in lines])
+    # In tab-separated text a quote is part of the label, unless the writer has quoted every field.
+    quoted = separator != "\t" or all(_all_quoted(line.split("\t")[:3]) for _, line in lines[-2:])
+    rows = [(number, _split(line, separator, quoted)) for number, line in lines]
+    number, row = next(((n, row) for n, row in rows if sum(map(bool, row)) >= 3), rows[0])
+    is_header = (
+        options.header if options.header is not None else options.by_name or bool(usual_positions(row))
+    )
+    if len(rows) > 1 and all(field.startswith(" ") for _, fields in rows for field in fields[1:]):
+        raise KgdistError(
+            f"{origin} has a space after every {SEPARATORS[separator]}, which would become part of the labels. "
+            "Remove those spaces."
+        )
+    return Layout(separator, quoted, row, is_header, number if is_header else 0)
+
+
+def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]) -> Iterator[Rows]:
+    """Batches of the chosen columns, as bytes."""
+    blank_lines: list[int] = []
+    bad_rows: list[pa.csv.InvalidRow] = []
+
+    def on_bad_row(row: pa.csv.InvalidRow) -> str:
+        if row.text.strip(f" \t{layout.separator}"):
+            bad_rows.append(row)
+            return "error"
+        blank_lines.append(row.number)
+        return "skip"
+
+    def place(first: int) -> Callable[[int], str]:
+        def line(index: int) -> str:
+            number = layout.skipped_lines + first + index + 1
+            for blank in blank_lines:
+                number += blank <= number
+            return f"{origin}, line {number}"
+
+        return line
+
+    names = [str(position) for position in range(len(layout.first_row))]
+    reading = pa.csv.ReadOptions(
+        use_threads=False, block_size=MAX_ROW_BYTES, skip_rows=layout.skipped_lines, column_names=names
+    )
+    parsing = pa.csv.ParseOptions(
+        delimiter=layout.separator,
+        quote_char='"' if layout.quoted else False,
+        newlines_in_values=layout.quoted,
+        ignore_empty_lines=False,  # so that rows can be counted as lines
+        invalid_row_handler=on_bad_row,
+    )
+    converting = pa.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.large_binary()), include_columns=[names[i] for i in positions]
+    )
+    first = 0
+    try:
+        with pa.csv.open_csv(file, reading, parsing, converting) as reader:
+            for batch in reader:
+                yield Rows(batch.columns, place(first))
+                first += len(batch)
+    except pa.ArrowInvalid as error:
+        if bad_rows:
+            row = bad_rows[0]
+            raise KgdistError(
+                f"{origin}, line {row.number}: expected {row.expected_columns} {SEPARATORS[layout.separator]}-"
+                f"separated columns and found {row.actual_columns}: {row.text[:100]!r}"
+            ) from error
+        if "straddl" in str(error):
+            raise _too_long(origin) from error
+        if "Empty CSV" not in str(error):
+            raise
+
+
+def _find_separator(origin: str, lines: list[str]) -> str:
+    """The separator that cuts the most lines into the same three or more fields. A tab wins over the others."""
+
+    def agreement(separator: str) -> int:
+        widths = Counter(len(_split(line, separator, separator != "\t")) for line in lines)
+        return max((count for width, count in widths.items() if width >= 3), default=0)
+
+    if 2 * sum("\t" in line for line in lines) >= len(lines):
+        return "\t"
+    marks = [",", ";", "|"]
+    scores = np.array([agreement(mark) for mark in marks])
+    best = [mark for mark, score in zip(marks, scores, strict=True) if score == scores.max()]
+    if 2 * scores.max() < len(lines) and all(line.count(" ") in (2, 3) for line in lines):
+        if not any(all(mark in line for line in lines) for mark in marks):
+            return " "
+    if scores.max() == 0:
+        return max([*marks, "\t"], key=lambda mark: sum(mark in line for line in lines))
+    if len(best) > 1:
+        names = " or by ".join(SEPARATORS[mark] for mark in best)
+        raise KgdistError(f"{origin} could be separated by {names}. Save it with tabs, or quote its labels.")
+    return best[0]
+
+
+def _split(line: str, separator: str, quoted: bool) -> list[str]:
+    return next(csv.reader([line], delimiter=separator)) if quoted else line.split(separator)
+
+
+def _all_quoted(fields: list[str]) -> bool:
+    return all(len(field) > 1 and field[0] == field[-1] == '"' for field in fields)
+
+
+def _too_long(origin: str) -> KgdistError:
+    return KgdistError(
+        f"{origin} has a row of over {MAX_ROW_BYTES >> 20} MiB, or a quote that is never closed."
+    )

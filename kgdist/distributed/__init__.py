@@ -1,0 +1,1 @@
+"""What lets many workers train one model: the schedule, the entity shards and the relation store."""

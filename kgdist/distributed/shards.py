@@ -1,0 +1,146 @@
+"""The entity table, spread over the workers by partition.
+
+A worker trains in an arena on its device, which has a slot for each resident partition. Any other partition
+is in another worker's arena, on a worker's shelf, or still at its source: a checkpoint or a random start.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgdist.data.partitions import Partitions
+from kgdist.distributed.schedule import Group, Round
+from kgdist.distributed.shelf import Shelf
+from kgdist.distributed.team import Team
+from kgdist.kernels.spec import Tables
+
+Layout = dict[int, int]  # the slot of each resident partition
+
+WAVE = 4  # the most partitions that a worker has in transit
+
+
+class Move(NamedTuple):
+    partition: int
+    sender: int
+    receiver: int
+
+
+def next_layout(layout: Layout, group: Group) -> Layout:
+    """Partitions that stay keep their slots, and the others take the lowest free ones."""
+    taken = {layout[partition] for partition in group.partitions if partition in layout}
+    free = (slot for slot in range(len(group.partitions)) if slot not in taken)
+    return {
+        partition: layout[partition] if partition in layout else next(free) for partition in group.partitions
+    }
+
+
+def in_waves(moves: list[Move]) -> list[list[Move]]:
+    waves, turns = defaultdict(list), Counter[int]()
+    for move in moves:
+        turn = max(turns[move.sender], turns[move.receiver])
+        turns[move.sender] = turns[move.receiver] = turn + 1
+        waves[turn // WAVE].append(move)
+    return [waves[index] for index in sorted(waves)]
+
+
+class EntityShards:
+    def __init__(
+        self,
+        team: Team,
+        partitions: Partitions,
+        source: Callable[[int], Tables],
+        empty: Tables,
+        device: torch.device,
+        slots: int = 0,
+        shelf: Shelf | None = None,
+    ) -> None:
+        """`empty` has the tables with no rows. With no slots, the shards can be read but not trained."""
+        self.team, self.partitions, self.device = team, partitions, device
+        self._source, self._empty = source, empty
+        self._shelf = {} if shelf is None else shelf
+        self._owner: dict[int, int] = {}  # the same on every worker
+        self.layout: Layout = {}
+        self.arena = self._allocate(slots * partitions.largest, device)
+        self.peak_entities = 0  # the most that were in this worker's memory at once
+
+    def acquire(self, round_: Round) -> None:
+        """Bring each worker's group into its arena. All workers call this together."""
+        rank = self.team.rank
+        layout = next_layout(self.layout, round_[rank])
+        for partition in self.layout.keys() - layout.keys():
+            self._shelf[partition] = {
+                name: view.to("cpu", copy=True) for name, view in self._slot(partition).items()
+            }
+        arriving, self.layout = layout.keys() - self.layout.keys(), layout
+        in_memory = layout.keys() | (self._shelf.keys() if isinstance(self._shelf, dict) else set())
+        self.peak_entities = max(self.peak_entities, sum(map(self.partitions.size, in_memory)))
+
+        wanted = {partition: worker for worker, group in enumerate(round_) for partition in group.partitions}
+        moves = [
+            Move(p, self._owner[p], worker)
+            for p, worker in wanted.items()
+            if self._owner.get(p, worker) != worker
+        ]
+        for wave in in_waves(sorted(moves)):
+            self._pass_on(wave)
+        for partition in arriving:
+            if partition not in self._owner:
+                self._place(partition, self._source(partition))
+            elif self._owner[partition] == rank:
+                self._place(partition, self._shelf.pop(partition))
+        self._owner |= wanted
+
+    def held(self) -> Iterator[tuple[int, Tables]]:
+        """This worker's partitions, one at a time. Over all workers, each comes once."""
+        for partition in range(self.partitions.count):
+            if partition in self.layout:
+                yield partition, self._slot(partition)
+            elif self._owner.get(partition, partition % self.team.size) == self.team.rank:
+                yield (
+                    partition,
+                    self._shelf[partition] if partition in self._owner else self._source(partition),
+                )
+
+    def vectors(self, ids: np.ndarray) -> Tensor:
+        """[n] ids -> [n, D], wherever they are. All workers call this together, with the same ids."""
+        distinct, position = np.unique(ids, return_inverse=True)
+        edges = distinct.searchsorted(self.partitions.starts)
+        found = self._allocate(len(distinct), self.device)["vector"]
+        for partition, tables in self.held():
+            inside = slice(edges[partition], edges[partition + 1])
+            found[inside] = tables["vector"][distinct[inside] - self.partitions.starts[partition]]
+        return self.team.sum(found)[position]
+
+    def _pass_on(self, wave: list[Move]) -> None:
+        rank = self.team.rank
+        leaving = [(self._shelf.pop(move.partition), move.receiver) for move in wave if move.sender == rank]
+        arriving = {
+            move: self._allocate(self.partitions.size(move.partition), "cpu")
+            for move in wave
+            if move.receiver == rank
+        }
+        self.team.exchange(
+            [(tables[name], peer) for tables, peer in leaving for name in self._empty],
+            [(tables[name], move.sender) for move, tables in arriving.items() for name in self._empty],
+        )
+        for move, tables in arriving.items():
+            self._place(move.partition, tables)
+
+    def _allocate(self, rows: int, device: torch.device | str) -> Tables:
+        return {
+            name: like.new_zeros(rows, *like.shape[1:], device=device) for name, like in self._empty.items()
+        }
+
+    def _slot(self, partition: int) -> Tables:
+        first = self.layout[partition] * self.partitions.largest
+        return {
+            name: table[first : first + self.partitions.size(partition)] for name, table in self.arena.items()
+        }
+
+    def _place(self, partition: int, tables: Tables) -> None:
+        for name, view in self._slot(partition).items():
+            view.copy_(tables[name])

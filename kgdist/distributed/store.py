@@ -1,0 +1,50 @@
+"""The one true copy of the relation parameters. It needs only NumPy, so that its Ray actor starts quickly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgdist.distributed.components import Arrays, Offsets, revise_components
+
+
+class Rows(NamedTuple):
+    """Some rows of some relation tables."""
+
+    index: np.ndarray  # [n] ascending
+    tables: Arrays  # each [n, ...]
+
+
+class Change(NamedTuple):
+    """The rows that one worker has trained since the last merge."""
+
+    rows: Rows
+    uses: np.ndarray  # [n] the queries that each row served
+
+
+class RelationStore:
+    def __init__(self, tables: Arrays) -> None:
+        self._tables = {name: table.copy() for name, table in tables.items()}
+
+    def merge(self, changes: list[Change]) -> Rows:
+        """Average each row over the workers that trained it, by how much they did, and return those rows.
+
+        Summing the changes would overshoot: each worker has already taken the row most of the way.
+        """
+        index = np.unique(np.concatenate([change.rows.index for change in changes]))
+        places = [index.searchsorted(change.rows.index) for change in changes]
+        total = np.bincount(np.concatenate(places), np.concatenate([change.uses for change in changes]))
+        merged = {}
+        for name in changes[0].rows.tables:
+            mean = merged[name] = np.zeros((len(index), *self._tables[name].shape[1:]), dtype=np.float32)
+            for change, place in zip(changes, places, strict=True):
+                share = (change.uses / total[place]).astype(np.float32)
+                mean[place] += (change.rows.tables[name].T * share).T
+            self._tables[name][index] = mean
+        return Rows(index, merged)
+
+    def revise(self, samples: list[Offsets], symmetric: np.ndarray, rng: np.random.Generator) -> Rows:
+        """Reweigh, prune and create TransG's components, going by the workers' samples."""
+        offsets = Offsets(*map(np.concatenate, zip(*samples, strict=True)))
+        revise_components(self._tables, offsets, symmetric, rng)
+        index = np.unique(offsets.relation)
+        return Rows(index, {name: table[index] for name, table in self._tables.items()})

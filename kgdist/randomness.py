@@ -1,0 +1,22 @@
+"""Every random stream is a function of the seed, its purpose and its place in the run.
+
+So nothing random has to be saved in a checkpoint, and no stream depends on which worker draws from it.
+"""
+
+from enum import IntEnum, auto
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    ENTITIES = auto()
+    RELATIONS = auto()
+    SCHEDULE = auto()
+    SHUFFLE = auto()
+    NEGATIVES = auto()
+    OFFSETS = auto()
+    BIRTHS = auto()
+
+
+def stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *place)))

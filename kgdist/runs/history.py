@@ -1,0 +1,40 @@
+"""A run's history is the lines of its metrics.jsonl, one for each epoch. Where it stands follows from them."""
+
+from typing import Any
+
+Epoch = dict[str, Any]
+History = list[Epoch]
+
+
+def epoch_name(epoch: Epoch) -> str:
+    return f"{epoch['stage']}-{epoch['epoch']:05d}"
+
+
+def epochs_done(history: History, stage: str) -> int:
+    return sum(epoch["stage"] == stage for epoch in history)
+
+
+def _mrr(epoch: Epoch) -> float:
+    return epoch["valid"]["mrr"]
+
+
+def _regular_validations(history: History) -> History:
+    """An extra validation, made because --epochs ended there, must not sway a run that is continued."""
+    return [epoch for epoch in history if "valid" in epoch and not epoch.get("extra_validation")]
+
+
+def best_validated(history: History) -> Epoch | None:
+    return max(_regular_validations(history), key=_mrr, default=None)
+
+
+def validations_without_gain(history: History) -> int:
+    best = best_validated(history)
+    return sum(epoch["epoch"] > best["epoch"] for epoch in _regular_validations(history)) if best else 0
+
+
+def chosen_epoch(history: History, validates: bool) -> Epoch:
+    """The epoch whose parameters are the run's result."""
+    best, last = best_validated(history), history[-1]
+    if best is None or not validates or ("valid" in last and _mrr(last) > _mrr(best)):
+        return last
+    return best
