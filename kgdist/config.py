@@ -25,14 +25,16 @@ class ModelConfig(Section):
     )
     init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
     max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
-    pretrain_epochs: int = Field(10, ge=0, description="Epochs of TransE that TransR starts from.")
+    pretrain_epochs: int = Field(20, ge=0, description="Epochs of TransE that TransR starts from.")
     max_components: int = Field(4, gt=0, description="The most components that a TransG relation may have.")
-    birth_interval: int = Field(3, gt=0, description="Epochs between TransG's births and new weights.")
+    birth_interval: int = Field(2, gt=0, description="Epochs between TransG's births and new weights.")
 
 
 class LossConfig(Section):
     name: Literal["margin", "softmax", "self_adversarial"] = Field("softmax", description="The loss.")
-    margin: float = Field(1.0, description="For the margin and self-adversarial losses.")
+    margin: float | None = Field(
+        None, description="By default 0 for softmax, 1 for margin, 6 for self-adversarial."
+    )
     temperature: float = Field(1.0, gt=0, description="How strongly self-adversarial favours hard negatives.")
 
 
@@ -42,7 +44,7 @@ class NegativesConfig(Section):
         description="`shared`: both sides of a triple meet a chunk's uniform negatives. "
         "`filtered`: one side meets one negative, which is never a training triple.",
     )
-    count: int = Field(200, gt=0, description="Shared negatives for each chunk.")
+    count: int = Field(400, gt=0, description="Shared negatives for each chunk.")
     chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
 
@@ -54,9 +56,9 @@ class NegativesConfig(Section):
 
 class OptimizerConfig(Section):
     name: Literal["adagrad", "sgd"] = Field("adagrad", description="Adagrad keeps one number for each row.")
-    learning_rate: float = Field(0.1, ge=0, description="Applied to gradients summed over the batch.")
+    learning_rate: float = Field(0.4, ge=0, description="Applied to gradients summed over the batch.")
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
-    matrix_scale: float = Field(0.1, ge=0, description="Multiplies the rate for relation matrices.")
+    matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 
 
 class PenaltyConfig(Section):

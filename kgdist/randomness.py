@@ -14,7 +14,7 @@ class Purpose(IntEnum):
     SCHEDULE = auto()
     SHUFFLE = auto()
     NEGATIVES = auto()
-    OFFSETS = auto()
+    SAMPLES = auto()
     BIRTHS = auto()
 
 

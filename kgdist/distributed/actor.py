@@ -31,6 +31,7 @@ def relation_actor(tables: Arrays, workers: int) -> Iterator[Any]:
                 address="local",
                 num_cpus=1,
                 num_gpus=0,
+                resources={"TPU": 0},  # on a TPU host Ray would ask the metadata server about it
                 object_store_memory=max(
                     SMALLEST_OBJECT_STORE, 2 * (workers + 2) * sum(t.nbytes for t in tables.values())
                 ),

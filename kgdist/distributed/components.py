@@ -1,112 +1,125 @@
 """How a TransG relation finds its meanings.
 
 A triple's offset t - h lies near the component that explains it. So a component's weight is its share of the
-offsets, and a component whose offsets form two separate clouds stands for two meanings, and is split.
+triples, a component whose triples form two separate clouds is split, and two that share one cloud are joined.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from kgdist.distributed.clouds import FEWEST_POINTS, agreement, cuts, valley
+
 Arrays = dict[str, np.ndarray]
 
 SMALLEST_WEIGHT = 0.02
-FEWEST_TO_SPLIT = 40
-SMALLEST_CLOUD = 0.05
-# The share of the variance along a line that a cut explains. A normal cloud gives 0.64, and a uniform one 0.75.
-SEPARATION = 0.8
-MEANS_STEPS = 8
+# Limits on `valley`.
+OFFSETS_SPLIT_BELOW = 0.6
+PAIRS_SPLIT_BELOW = 0.4
+JOIN_ABOVE = 0.6
+LEAST_AGREEMENT = 0.8
+LARGEST_HUB = 0.5
 
 
-class Offsets(NamedTuple):
-    """A sample of training triples."""
+class Sample(NamedTuple):
+    """Some training triples."""
 
     relation: np.ndarray  # [n]
     component: np.ndarray  # [n] the one that scores the triple highest
-    vectors: np.ndarray  # [n, D] t - h
+    ids: np.ndarray  # [n, 2] of the head and the tail
+    vectors: np.ndarray  # [n, 2, D]
+
+    def take(self, index: np.ndarray) -> "Sample":
+        return Sample(*(array[index] for array in self))
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.vectors[:, 1] - self.vectors[:, 0]
 
 
 def revise_components(
-    tables: Arrays, offsets: Offsets, symmetric: np.ndarray, rng: np.random.Generator
+    tables: Arrays, sample: Sample, symmetric: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Change the tables in place. `symmetric` [R] marks relations that mostly hold in both directions."""
-    order = offsets.relation.argsort(kind="stable")
-    relations, firsts = np.unique(offsets.relation[order], return_index=True)
+    order = rng.permutation(len(sample.relation))
+    order = order[sample.relation[order].argsort(kind="stable")]
+    relations, firsts = np.unique(sample.relation[order], return_index=True)
     for relation, members in zip(relations, np.split(order, firsts[1:]), strict=False):
-        row = {name: table[relation : relation + 1] for name, table in tables.items()}
-        _revise_relation(row, offsets.component[members], offsets.vectors[members], symmetric[relation], rng)
+        Relation(tables, relation).revise(sample.take(members), symmetric[relation], rng)
 
 
-def _revise_relation(
-    row: Arrays, component: np.ndarray, vectors: np.ndarray, is_symmetric: bool, rng: np.random.Generator
-) -> None:
-    weight = row["weight"][0]
-    counts = np.bincount(component, minlength=len(weight))
-    weight[:] = np.where(counts >= min(SMALLEST_WEIGHT * len(component), counts.max()), counts, 0)
-    weight /= weight.sum()
+class Relation:
+    """One relation's part of the tables."""
 
-    if is_symmetric and np.count_nonzero(weight) == 1 < len(weight):
-        # One translation cannot lead both from h to t and back; +u and -u can.
-        u = vectors[rng.integers(len(vectors))]
-        _split(row, int(weight.argmax()), u, -u, 0.5)
-        return
-    for parent in np.argsort(-weight, kind="stable")[: np.count_nonzero(weight)]:
-        cloud = vectors[component == parent]
-        if weight.min() == 0 and (far := find_two_clouds(cloud, rng)) is not None:
-            centre = cloud.mean(0)
-            _split(row, parent, cloud[~far].mean(0) - centre, cloud[far].mean(0) - centre, far.mean())
+    def __init__(self, tables: Arrays, row: int) -> None:
+        self.vector, self.adagrad = tables["vector"][row], tables["vector_adagrad"][row]
+        self.weight, self.ids = tables["weight"][row], tables["component_id"][row]
+        self.births = tables["births"][row : row + 1]
+
+    def alive(self) -> np.ndarray:
+        """The heaviest first."""
+        return np.argsort(-self.weight, kind="stable")[: np.count_nonzero(self.weight)]
+
+    def revise(self, sample: Sample, is_symmetric: bool, rng: np.random.Generator) -> None:
+        counts = np.bincount(sample.component, minlength=len(self.weight))
+        self.weight[:] = np.where(counts >= min(SMALLEST_WEIGHT * counts.sum(), counts.max()), counts, 0)
+        self.weight /= self.weight.sum()
+        if is_symmetric and len(self.alive()) == 1 < len(self.weight):
+            # One translation cannot lead both from h to t and back; +u and -u can.
+            self._split(self.alive()[0], sample.offsets[0], -sample.offsets[0], 0.5)
+            return
+        if not (is_symmetric and len(self.alive()) == 2) and self._join_a_pair(sample):
+            return
+        pending = [(parent, sample.take(sample.component == parent)) for parent in self.alive()]
+        while pending and not self.weight.all():
+            parent, own = pending.pop(0)
+            if (far := find_second_meaning(own, rng)) is not None:
+                offsets = own.offsets
+                gap = offsets[far].mean(0) - offsets[~far].mean(0)
+                # Components that start closer than their cloud is wide tend to fall back together.
+                gap *= max(1, np.sqrt(offsets.var(0).sum() / (gap @ gap)))
+                child = self._split(parent, -far.mean() * gap, (1 - far.mean()) * gap, far.mean())
+                pending += [(parent, own.take(~far)), (child, own.take(far))]
+
+    def _join_a_pair(self, sample: Sample) -> bool:
+        for pair in map(list, combinations(self.alive(), 2)):
+            both = sample.take(np.isin(sample.component, pair))
+            position = both.offsets @ (self.vector[pair[1]] - self.vector[pair[0]])
+            if (
+                len(position) >= FEWEST_POINTS
+                and JOIN_ABOVE < valley(position, both.component == pair[1], 0) < np.inf
+            ):
+                self.vector[pair[0]] = np.average(self.vector[pair], axis=0, weights=self.weight[pair])
+                self.weight[pair] = self.weight[pair].sum(), 0
+                return True
+        return False
+
+    def _split(self, parent: int, parent_shift: np.ndarray, child_shift: np.ndarray, share: float) -> int:
+        child = int(self.weight.argmin())
+        self.vector[[parent, child]] = self.vector[parent] + np.stack([parent_shift, child_shift])
+        self.weight[[parent, child]] = self.weight[parent] * np.array([1 - share, share])
+        self.adagrad[child] = self.adagrad[parent]
+        self.births += 1
+        self.ids[child] = self.births[0]
+        return child
 
 
-def _split(row: Arrays, parent: int, parent_shift: np.ndarray, child_shift: np.ndarray, share: float) -> None:
-    vector, adagrad, weight = row["vector"][0], row["vector_adagrad"][0], row["weight"][0]
-    child = weight.argmin()
-    vector[child], vector[parent] = vector[parent] + child_shift, vector[parent] + parent_shift
-    weight[child], weight[parent] = weight[parent] * share, weight[parent] * (1 - share)
-    adagrad[child] = adagrad[parent]
-    row["births"] += 1
-    row["component_id"][0, child] = row["births"][0]
+def find_second_meaning(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
+    """If one component's triples have two meanings, a mask [n] of the rarer one."""
+    offsets = sample.offsets
+    candidates = cuts(offsets, OFFSETS_SPLIT_BELOW, rng)
+    # Entities often settle so that one translation nearly serves two kinds of pairs, such as country to city
+    # and state to county. The pairs then show the two clouds better than their offsets do.
+    for side in cuts(sample.vectors.sum(axis=1), PAIRS_SPLIT_BELOW, rng) if not candidates else []:
+        if agreement(offsets, side) >= LEAST_AGREEMENT:
+            candidates.append(side)
+    for side in candidates:
+        if not (_has_hub(sample.ids[side]) or _has_hub(sample.ids[~side])):
+            return side if side.mean() <= 0.5 else ~side
+    return None
 
 
-def find_two_clouds(points: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """If the points [n, D] form two separate clouds, a mask [n] of the smaller one.
-
-    In many dimensions a few points can always be cut cleanly. So half of them find the cut, and the rest judge it.
-    """
-    if len(points) < FEWEST_TO_SPLIT:
-        return None
-    order = rng.permutation(len(points))
-    finding, judging = order[::2], order[1::2]
-    points = points - points[finding].mean(0)
-    cut = _two_means(points[finding], rng)
-    if cut is None:
-        return None
-    direction, threshold = cut
-    position = np.einsum("nd,d->n", points, direction)
-    beyond = position > threshold
-    along, side = position[judging], beyond[judging]
-    share = side.mean()
-    if min(share, 1 - share) < max(SMALLEST_CLOUD, 2 / len(judging)):
-        return None
-    between = share * (1 - share) * (along[side].mean() - along[~side].mean()) ** 2
-    if between < SEPARATION * along.var():
-        return None
-    return beyond if beyond.mean() <= 0.5 else ~beyond
-
-
-def _two_means(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float] | None:
-    """The plane between two means of centred points, as its normal and its place along it.
-
-    einsum, unlike BLAS, sums in an order that does not depend on the number of threads.
-    """
-    direction, threshold = rng.standard_normal(points.shape[1], dtype=np.float32), 0.0
-    for _ in range(MEANS_STEPS):  # start along the widest spread, by power iteration
-        direction = np.einsum("nd,n->d", points, np.einsum("nd,d->n", points, direction))
-        direction /= np.abs(direction).max() or 1
-    for _ in range(MEANS_STEPS):
-        beyond = np.einsum("nd,d->n", points, direction) > threshold
-        if beyond.all() or not beyond.any():
-            return None
-        near, far = points[~beyond].mean(0), points[beyond].mean(0)
-        direction = far - near
-        threshold = (direction * (near + far)).sum() / 2
-    return direction, threshold
+def _has_hub(ids: np.ndarray) -> bool:
+    """A cloud in which most pairs [n, 2] have one entity is that entity's neighbourhood, and no meaning."""
+    return np.unique(ids, return_counts=True)[1].max() > LARGEST_HUB * len(ids)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from kgdist.distributed.actor import relation_actor
-from kgdist.distributed.components import Offsets
+from kgdist.distributed.components import Sample
 from kgdist.distributed.store import Change, RelationStore, Rows
 from kgdist.distributed.team import Team
 from kgdist.kernels.spec import Formula, Tables
@@ -57,8 +57,8 @@ class Replica:
         self._uses[:] = 0
         self._take(self.team.decide(change, lambda changes: self.store.merge(changes)))
 
-    def revise(self, samples: list[Offsets], symmetric: np.ndarray, rng: np.random.Generator) -> None:
-        def revise(all_samples: list[list[Offsets]]) -> Rows:
+    def revise(self, samples: list[Sample], symmetric: np.ndarray, rng: np.random.Generator) -> None:
+        def revise(all_samples: list[list[Sample]]) -> Rows:
             return self.store.revise([sample for own in all_samples for sample in own], symmetric, rng)
 
         self._take(self.team.decide(samples, revise))

@@ -115,6 +115,13 @@ class EntityShards:
             found[inside] = tables["vector"][distinct[inside] - self.partitions.starts[partition]]
         return self.team.sum(found)[position]
 
+    def ids(self, rows: np.ndarray) -> np.ndarray:
+        """The entities in some rows of the arena."""
+        first_ids = np.zeros(self.partitions.count, dtype=np.int64)
+        first_ids[list(self.layout.values())] = self.partitions.starts[list(self.layout)]
+        slot, offset = np.divmod(rows, self.partitions.largest)
+        return first_ids[slot] + offset
+
     def _pass_on(self, wave: list[Move]) -> None:
         rank = self.team.rank
         leaving = [(self._shelf.pop(move.partition), move.receiver) for move in wave if move.sender == rank]

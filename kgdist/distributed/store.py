@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgdist.distributed.components import Arrays, Offsets, revise_components
+from kgdist.distributed.components import Arrays, Sample, revise_components
 
 
 class Rows(NamedTuple):
@@ -42,9 +42,9 @@ class RelationStore:
             self._tables[name][index] = mean
         return Rows(index, merged)
 
-    def revise(self, samples: list[Offsets], symmetric: np.ndarray, rng: np.random.Generator) -> Rows:
+    def revise(self, samples: list[Sample], symmetric: np.ndarray, rng: np.random.Generator) -> Rows:
         """Reweigh, prune and create TransG's components, going by the workers' samples."""
-        offsets = Offsets(*map(np.concatenate, zip(*samples, strict=True)))
-        revise_components(self._tables, offsets, symmetric, rng)
-        index = np.unique(offsets.relation)
+        sample = Sample(*map(np.concatenate, zip(*samples, strict=True)))
+        revise_components(self._tables, sample, symmetric, rng)
+        index = np.unique(sample.relation)
         return Rows(index, {name: table[index] for name, table in self._tables.items()})

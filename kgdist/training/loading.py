@@ -1,7 +1,7 @@
 """Reads each round's triples while the round before it trains."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -50,13 +50,12 @@ def load_round(
     return Resident(triples.take(order, axis=0), rows, TripleSet(triples) if filtered else None)
 
 
-def one_ahead(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """The tasks' results in order, each worked out in the background while the one before it is in use."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = []
-        for task in tasks:
-            pending.append(pool.submit(task))
-            if len(pending) > 1:
-                yield pending.pop(0).result()
-        while pending:
-            yield pending.pop().result()
+def one_ahead(pool: Executor, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The tasks' results in order, each worked out in the pool while the one before it is in use."""
+    pending = []
+    for task in tasks:
+        pending.append(pool.submit(task))
+        if len(pending) > 1:
+            yield pending.pop(0).result()
+    while pending:
+        yield pending.pop().result()

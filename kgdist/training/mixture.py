@@ -1,16 +1,17 @@
-"""A worker's part in finding TransG's components: it shows the relation store a sample of offsets."""
+"""A worker's part in finding TransG's components: it shows the relation store a sample of its triples."""
 
 import numpy as np
 import torch
 
 from kgdist.config import ModelConfig
 from kgdist.data.dataset import RELATION, Dataset, Triples
-from kgdist.distributed.components import Offsets
+from kgdist.distributed.components import Sample
+from kgdist.distributed.shards import EntityShards
 from kgdist.evaluation.questions import ask, ask_both_sides
 from kgdist.kernels.reference.scoring import explain
 from kgdist.kernels.spec import Formula, Tables
 
-MOST_PER_RELATION = 512
+MOST_PER_RELATION = 1024
 FEWEST_PER_RELATION = 64
 MOST_IN_ALL = 1 << 17
 SYMMETRIC_SHARE = 0.5
@@ -41,18 +42,22 @@ class Mixture:
     def sample(
         self,
         formula: Formula,
-        entities: Tables,
+        shards: EntityShards,
         relations: Tables,
         triples: Triples,
         rng: np.random.Generator,
-    ) -> Offsets:
+    ) -> Sample:
         triples = triples[rng.random(len(triples)) * self._sizes[triples[:, RELATION]] < self._per_relation]
         if self._config.reciprocal:
             asked = ask_both_sides(triples, self._relations, reciprocal=True)
         else:
             asked = ask(triples, np.ones(len(triples)), self._relations, reciprocal=False)
-        heads, tails = entities["vector"][asked.known], entities["vector"][asked.answer]
-        scores = explain(
-            formula, relations, heads, torch.tensor(asked.relation, device=heads.device).long(), tails
+        rows = np.stack([asked.known, asked.answer], axis=1)
+        vectors, relation = (
+            shards.arena["vector"][rows],
+            torch.tensor(asked.relation, device=shards.device).long(),
         )
-        return Offsets(asked.relation, scores.argmax(-1).cpu().numpy(), (tails - heads).cpu().numpy())
+        scores = explain(formula, relations, vectors[:, 0], relation, vectors[:, 1])
+        return Sample(
+            asked.relation, scores.argmax(-1).cpu().numpy(), shards.ids(rows), vectors.cpu().numpy()
+        )

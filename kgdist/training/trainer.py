@@ -1,6 +1,7 @@
 """One worker's epoch: rounds of resident partitions, each cut into spans between merges of the relations."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import accumulate, chain
 from math import ceil, inf
@@ -22,12 +23,14 @@ from kgdist.training.loading import Resident, load_round, one_ahead
 from kgdist.training.mixture import Mixture
 from kgdist.training.sampling import Sampler
 
+USUAL_MARGINS = {"softmax": 0.0, "margin": 1.0, "self_adversarial": 6.0}
+
 
 def make_recipe(config: Config) -> Recipe:
     optimizer = config.optimizer
     return Recipe(
         loss=Loss[config.loss.name.upper()],
-        margin=config.loss.margin,
+        margin=USUAL_MARGINS[config.loss.name] if config.loss.margin is None else config.loss.margin,
         temperature=config.loss.temperature,
         penalty=Penalty[config.penalty.name.upper()],
         penalty_weight=config.penalty.weight,
@@ -54,6 +57,7 @@ class Trainer:
         self.threads = config.threads or self.team.threads()
         self._order, self._mixture = order, mixture
         self._reader = BucketReader(dataset, config.memory.triples_mb * 2**20)
+        self._loader = ThreadPoolExecutor(1)
         self._sampler, self._recipe = Sampler(config, dataset), make_recipe(config)
         self._kernels = cache(lambda formula: select_kernels(formula, shards.device, self.threads))
 
@@ -91,8 +95,8 @@ class Trainer:
                     self.replica.merge(formula)
                 advance(sum(sizes) * self.config.negatives.sides / spans)
             if mixture and mixture.is_due(epoch):
-                rng = random(Purpose.OFFSETS, number, self.team.rank)
-                samples.append(mixture.sample(formula, self.shards.arena, relations, resident.triples, rng))
+                rng = random(Purpose.SAMPLES, number, self.team.rank)
+                samples.append(mixture.sample(formula, self.shards, relations, resident.triples, rng))
 
         if self.team.size == 1:
             self.replica.merge(formula)
@@ -105,7 +109,7 @@ class Trainer:
     def _load(self, rounds: list[Round], random: Callable[..., np.random.Generator]) -> Iterator[Resident]:
         groups = [round_[self.team.rank] for round_ in rounds]
         _, *layouts = accumulate(groups, next_layout, initial=self.shards.layout)
-        return one_ahead(
+        tasks = (
             partial(
                 load_round,
                 self._reader,
@@ -116,6 +120,7 @@ class Trainer:
             )
             for number, (group, layout) in enumerate(zip(groups, layouts, strict=True))
         )
+        return one_ahead(self._loader, tasks)
 
     def _require_finite(self, loss: float, epoch: int) -> None:
         """The loss does not show what the last step did, so the parameters are checked too."""

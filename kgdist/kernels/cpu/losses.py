@@ -91,5 +91,5 @@ def query_loss(recipe: Recipe, positive: np.float32, row: np.ndarray) -> tuple[n
     if recipe.loss == Loss.MARGIN:
         return _margin(positive, row, np.float32(recipe.margin))
     if recipe.loss == Loss.SOFTMAX:
-        return _softmax(positive, row)
+        return _softmax(positive - np.float32(recipe.margin), row)
     return _self_adversarial(positive, row, np.float32(recipe.margin), np.float32(recipe.temperature))

@@ -15,6 +15,7 @@ def query_loss(recipe: Recipe, positive: Tensor, negatives: Tensor, counts: Tens
         hinges = (recipe.margin + negatives - positive[..., None]).relu()
         return hinges.sum(-1) / counts.sum(-1).clamp_min(1)
     if recipe.loss is Loss.SOFTMAX:
+        positive = positive - recipe.margin
         return torch.cat([positive[..., None], negatives], dim=-1).logsumexp(-1) - positive
     hardness = (recipe.temperature * negatives).softmax(-1).detach()
     return softplus(-recipe.margin - positive) + (hardness * softplus(recipe.margin + negatives)).sum(-1)

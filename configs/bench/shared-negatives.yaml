@@ -1,0 +1,26 @@
+# Workload A of docs/results.md, for any --model. It sets everything that a model's defaults would.
+model:
+  dim: 200
+  distance: l2
+  reciprocal: false
+  init_scale: 0.01
+  pretrain_epochs: 0
+epochs: 6
+batch_size: 1000
+loss: softmax
+negatives:
+  kind: shared
+  count: 200
+  chunk_size: 200
+optimizer:
+  name: adagrad
+  learning_rate: 0.1
+  relation_scale: 1.0
+  matrix_scale: 0.1
+penalty:
+  name: l2
+  weight: 0
+validation:
+  every: 0
+checkpoint:
+  every: 1000

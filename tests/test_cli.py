@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import graphs
+import pytest
+from graphs import cli
+
+from kgdist.models import MODELS
+
+
+def test_import_train_evaluate_and_components(tmp_path):
+    splits = graphs.split(graphs.grid(8))
+    for name, triples in splits.items():
+        (tmp_path / name).write_text(graphs.tsv(triples))
+
+    def run(command):
+        done = cli(*command.split(), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    imported = json.loads(run("import --train train --valid valid --test test --out data --json").stdout)
+    assert (imported["entities"], imported["relations"]) == (64, 6)
+    assert imported["triples"] == {name: len(triples) for name, triples in splits.items()}
+    assert "queries/s" in run("train --data data --out run --dim 16 --epochs 6").stderr
+    history = graphs.history(tmp_path / "run")
+    assert [(e["stage"], e["epoch"], e["queries"]) for e in history] == [
+        ("transg", n, 2 * len(splits["train"])) for n in range(1, 7)
+    ]
+    assert history[-1]["loss"] < history[0]["loss"]
+
+    metrics = json.loads(run("evaluate run --json").stdout)
+    assert metrics["filtered"]["mrr"] >= metrics["raw"]["mrr"]
+    assert f"{metrics['filtered']['mrr']:.4f}" in run("evaluate run").stdout
+    for relation in json.loads(run("components run --json").stdout):
+        assert sum(component["weight"] for component in relation["components"]) == pytest.approx(1)
+        pair = relation["components"][0]["examples"][0]
+        assert (pair["head"], relation["relation"], pair["tail"]) in splits["train"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("import --train nowhere.tsv --out out", "nowhere.tsv does not exist"),
+        ("import --train short.tsv --out out", "short.tsv, line 3"),
+        ("train --data nowhere --out out", "nowhere does not exist"),
+        ("train --data GRID --out out --model transz", "Unknown model 'transz'"),
+        ("train --data GRID --out out --set epoch=3", "Unknown setting 'epoch'"),
+        ("evaluate out", "out does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_line(command, message, grid, tmp_path):
+    (tmp_path / "short.tsv").write_text("a\tr\tb\nb\tr\tc\nc\tr\n")
+    done = cli(*command.replace("GRID", str(grid)).split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert message in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_names_every_model():
+    text = cli("train", "--help").stdout
+    assert all(name in text for name in MODELS)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import kgdist.cli", {"torch", "numpy", "pydantic"}),
+        ("import kgdist.distributed.store", {"torch"}),
+        ("import kgdist; kgdist.train(data=sys.argv[1], out=sys.argv[2], epochs=1)", {"ray", "duckdb"}),
+    ],
+)
+def test_heavy_libraries_load_only_where_needed(code, unwanted, grid, tmp_path):
+    command = [sys.executable, "-c", f"import sys; {code}; print(*sys.modules)", grid, tmp_path]
+    assert not unwanted & set(
+        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    )

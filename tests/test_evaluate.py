@@ -1,0 +1,67 @@
+import shutil
+
+import graphs
+import pytest
+from formulas import brute_force_ranks, scorer
+
+import kgdist
+from kgdist import KgdistError
+
+
+@pytest.fixture(scope="module")
+def run(grid, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    kgdist.train(
+        data=grid, out=folder, dim=8, epochs=6, settings={"model.distance": "l2", "validation.every": 0}
+    )
+    return folder
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_metrics_equal_brute_force_on_the_stored_files(workers, run, grid):
+    entities, relations = graphs.parameters(run)
+    facts = {triple for split in ("train", "valid", "test") for triple in graphs.stored_ids(grid, split)}
+    score = scorer("transg", "l2", entities, relations)
+    expected = brute_force_ranks(score, len(entities), graphs.stored_ids(grid, "test"), facts)
+    result = kgdist.evaluate(run, workers=workers)
+    for kind, ranks in zip(("raw", "filtered"), expected, strict=True):
+        hits = {f"hits_at_{k}": (ranks <= k).mean() for k in (1, 3, 10)}
+        assert result[kind] == pytest.approx(
+            {"mrr": (1 / ranks).mean(), "mean_rank": ranks.mean(), **hits}, rel=1e-12
+        )
+
+
+def test_a_limit_takes_the_same_sample_each_time(run):
+    result = kgdist.evaluate(run, split="train", limit=25)
+    assert result["triples"] == 25
+    assert result == kgdist.evaluate(run, split="train", limit=25)
+
+
+def test_another_dataset_is_matched_by_label(run, grid, tmp_path):
+    splits = {split: graphs.stored_triples(grid, split) for split in ("train", "valid", "test")}
+    splits["train"].append(("a newcomer", "a new relation", "0,0"))
+    other = graphs.import_splits(splits, tmp_path / "other", partitions=3)
+    assert kgdist.evaluate(run, data=other)["filtered"] == pytest.approx(kgdist.evaluate(run)["filtered"])
+    with pytest.raises(KgdistError, match="does not know, such as 'a newcomer'"):
+        kgdist.evaluate(run, data=other, split="train")
+
+
+def test_unseen_entities_are_ranked_and_counted_and_false_rows_are_not(tmp_path):
+    (tmp_path / "test.tsv").write_text("0,0\teast\tnew\t1\n0,0\teast\t1,0\t1\n0,0\teast\t2,2\t-1\n")
+    kgdist.import_triples(graphs.table(graphs.grid(3)), test=tmp_path / "test.tsv", out=tmp_path / "data")
+    kgdist.train(data=tmp_path / "data", out=tmp_path / "run", dim=4, epochs=1)
+    result = kgdist.evaluate(tmp_path / "run")
+    assert (result["triples"], result["with_unseen_entity"], result["candidates"]) == (2, 1, 10)
+    with pytest.raises(KgdistError, match="has no valid triples"):
+        kgdist.evaluate(tmp_path / "run", split="valid")
+    shutil.rmtree(tmp_path / "data")
+    with pytest.raises(KgdistError, match=r"no longer at .* --data"):
+        kgdist.evaluate(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"split": "dev"}, "Unknown split"), ({"limit": 0}, "--limit")]
+)
+def test_bad_options_are_named(options, message, run):
+    with pytest.raises(KgdistError, match=message):
+        kgdist.evaluate(run, **options)

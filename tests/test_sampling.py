@@ -1,0 +1,83 @@
+from collections import Counter
+
+import graphs
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kgdist.config import Config
+from kgdist.data.dataset import Dataset
+from kgdist.kernels.cpu.membership import TripleSet
+from kgdist.kernels.spec import NONE, Side
+from kgdist.training.loading import Resident
+from kgdist.training.sampling import Sampler
+
+
+def sample(folder, settings, by_relation=False, irreflexive=False, repeats=1):
+    dataset = Dataset(folder)
+    triples = dataset.sample("train", None)
+    resident = Resident(triples, np.arange(dataset.partitions.entities, dtype=np.int32), TripleSet(triples))
+    sampler, marks = (
+        Sampler(Config.from_settings(settings), dataset),
+        np.full(2 * dataset.relations, irreflexive),
+    )
+    chunks = sampler.chunks(
+        np.tile(triples, (repeats, 1)), resident, by_relation, marks, np.random.default_rng(0)
+    )
+    queries = np.stack(chunks[:5], axis=-1)[chunks.known != NONE].tolist()
+    return triples.tolist(), chunks, queries
+
+
+@given(st.integers(1, 300), st.booleans(), st.booleans())
+def test_shared_chunks_ask_both_sides_of_each_triple_once(grid, size, reciprocal, by_relation):
+    settings = {"negatives.chunk_size": size, "negatives.count": 7, "model.reciprocal": reciprocal}
+    triples, chunks, queries = sample(grid, settings, by_relation)
+    offset = Dataset(grid).relations
+    tails = [[h, r, 1, t, NONE] for h, r, t in triples]
+    heads = [[t, r + offset, 1, h, NONE] if reciprocal else [t, r, -1, h, NONE] for h, r, t in triples]
+    assert sorted(queries) == sorted(tails + heads)
+    assert chunks.negatives.shape == (len(chunks.known), 7)
+    real = chunks.known != NONE
+    assert real[:, 0].all()
+    assert (real[:, :-1] >= real[:, 1:]).all()
+    if by_relation:
+        assert (chunks.relation == chunks.relation[:, :1])[real].all()
+
+
+def test_an_entity_is_its_own_negative_except_in_a_loop(tmp_path):
+    graphs.import_splits({"train": [("a", "r", "b"), ("c", "r", "c")]}, tmp_path)
+    for known, _, _, answer, rival in sample(tmp_path, {}, irreflexive=True)[2]:
+        assert rival == (NONE if known == answer else known)
+
+
+def test_a_filtered_negative_is_never_a_training_triple(tmp_path):
+    graphs.import_splits({"train": graphs.at_random(150, 10, 2)}, tmp_path)
+    triples, _, queries = sample(tmp_path, {"negatives.kind": "filtered"}, repeats=20)
+    assert len(queries) == 20 * len(triples)
+    corrupted = [[known, r, rival][::side] for known, r, side, _, rival in queries if rival != NONE]
+    assert len(corrupted) > 0.99 * len(queries)
+    assert not any(triple in triples for triple in corrupted)
+
+
+def test_a_triple_with_no_possible_negative_gets_none(tmp_path):
+    graphs.import_splits({"train": [(h, "r", t) for h in "ab" for t in "ab"]}, tmp_path)
+    assert {query[4] for query in sample(tmp_path, {"negatives.kind": "filtered"})[2]} == {NONE}
+
+
+@pytest.mark.parametrize(("side", "head_share"), [("unif", 0.5), ("bern", 4 / (4 + 1))])
+def test_the_side_follows_tails_per_head(side, head_share, tmp_path):
+    graphs.import_splits({"train": [(f"h{i // 4}", "r", f"t{i}") for i in range(100)]}, tmp_path)
+    queries = sample(tmp_path, {"negatives.kind": "filtered", "negatives.side": side}, repeats=100)[2]
+    assert Counter(query[2] for query in queries)[Side.HEAD] / len(queries) == pytest.approx(
+        head_share, abs=0.02
+    )
+
+
+@given(st.integers(0, 500), st.sampled_from([5, 2**31 - 1]))
+def test_the_triple_set_equals_a_python_set(count, limit):
+    triples = np.random.default_rng(count).integers(limit, size=(2 * count + 1, 3), dtype=np.int32)
+    members = set(map(tuple, triples[:count].tolist()))
+    assert TripleSet(triples[:count]).contains(triples).tolist() == [
+        tuple(t) in members for t in triples.tolist()
+    ]

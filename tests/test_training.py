@@ -1,0 +1,219 @@
+"""Runs on one worker, through the Python API."""
+
+import json
+import shutil
+from pathlib import Path
+
+import graphs
+import numpy as np
+import pytest
+
+import kgdist
+from kgdist import KgdistError
+from kgdist.config import parse_assignments, read_settings
+from kgdist.models import MODELS, configure
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+def train(data, out, **options):
+    settings = {"model.pretrain_epochs": 1} | options.pop("settings", {})
+    return kgdist.train(data=data, out=out, settings=settings, **{"dim": 8, "epochs": 3} | options)
+
+
+@pytest.mark.parametrize("model", ["transg", "transr"])
+@pytest.mark.parametrize("negatives", ["shared", "filtered"])
+@pytest.mark.parametrize(
+    ("triples", "settings"),
+    [
+        ([("a", "r", "a")], {}),
+        ([("a", "r", "b"), ("b", "r", "c")], {}),
+        ([(f"a{i}", "r", f"b{i}") for i in range(20)], {"memory.entities_mb": 0.0006}),
+    ],
+    ids=["one entity", "fewer entities than partitions", "empty buckets"],
+)
+def test_tiny_graphs_finish(model, negatives, triples, settings, tmp_path):
+    data = graphs.import_splits({"train": triples, "test": triples[:1]}, tmp_path / "data", partitions=16)
+    result = train(data, tmp_path / "run", model=model, settings=settings | {"negatives.kind": negatives})
+    assert {epoch["queries"] for epoch in result["history"]} == {
+        len(triples) * (2 if negatives == "shared" else 1)
+    }
+    assert kgdist.evaluate(tmp_path / "run")["filtered"]["mean_rank"] >= 1
+    assert [relation["relation"] for relation in kgdist.components(tmp_path / "run")] == ["r"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"loss": {"name": "margin", "margin": 4}},
+        {"loss": {"name": "self_adversarial", "margin": 4}},
+        {"negatives.kind": "filtered", "loss": "margin", "optimizer": {"name": "sgd", "learning_rate": 0.01}},
+        {
+            "model.distance": "l1",
+            "model.max_norm": 2,
+            "model.reciprocal": True,
+            "penalty": {"name": "n3", "weight": 1e-4},
+        },
+    ],
+    ids=str,
+)
+def test_other_recipes_learn(settings, grid, tmp_path):
+    train(
+        grid,
+        tmp_path,
+        model="transe",
+        dim=32,
+        epochs=100,
+        settings=settings | {"batch_size": 100, "checkpoint.every": 100},
+    )
+    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.7  # chance is 0.07
+
+
+def test_transr_starts_from_transe(grid, tmp_path):
+    train(
+        grid,
+        tmp_path / "e",
+        model="transe",
+        settings={**configure({"model.name": "transr"}).settings(), "validation.every": 0},
+    )
+    train(grid, tmp_path / "r", model="transr", epochs=2, settings={"model.pretrain_epochs": 3})
+    transe, transr = graphs.history(tmp_path / "e"), graphs.history(tmp_path / "r")
+    assert [(e["stage"], e["epoch"]) for e in transr] == [
+        ("transe", 1),
+        ("transe", 2),
+        ("transe", 3),
+        ("transr", 1),
+        ("transr", 2),
+    ]
+    assert [epoch["loss"] for epoch in transr[:3]] == [epoch["loss"] for epoch in transe]
+    assert not np.allclose(graphs.parameters(tmp_path / "r")[1]["matrix"], np.eye(8))
+
+
+def test_partitions_wait_on_disk_under_a_memory_cap(grid, tmp_path):
+    cap = 40 * 33 * 4 / 2**20  # 40 of the 144 entities
+    settings = {"memory": {"entities_mb": cap, "triples_mb": 0, "spill_dir": str(tmp_path / "spill")}}
+    result = train(grid, tmp_path / "run", dim=32, epochs=20, settings=settings)
+    assert max(epoch["most_entities_in_a_worker"] for epoch in result["history"]) <= 40
+    assert kgdist.evaluate(tmp_path / "run")["filtered"]["hits_at_10"] > 0.7
+    assert list((tmp_path / "spill").iterdir()) == []
+    for epochs in (7, 20):
+        train(grid, tmp_path / "resumed", dim=32, epochs=epochs, settings=settings)
+    assert graphs.checkpoint_bytes(tmp_path / "resumed") == graphs.checkpoint_bytes(tmp_path / "run")
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    data = graphs.import_splits(graphs.split(graphs.at_random(500, 60, 2)), tmp_path / "data")
+    settings = {"validation": {"every": 1, "patience": 3}, "checkpoint.every": 50}
+    result = train(data, tmp_path / "run", epochs=200, settings=settings)
+    mrrs = [epoch["valid"]["mrr"] for epoch in result["history"]]
+    assert len(mrrs) == np.argmax(mrrs) + 1 + 3
+    assert kgdist.evaluate(tmp_path / "run")["epoch"] == result["best"]["epoch"] == np.argmax(mrrs) + 1
+    assert len(list((tmp_path / "run/checkpoints").iterdir())) == 2
+    assert train(data, tmp_path / "run", epochs=300, settings=settings)["history"] == result["history"]
+
+
+def test_the_test_split_has_no_say_in_training(tmp_path):
+    splits = graphs.split(graphs.grid(6), held_out=20)
+    results = []
+    for name, own in (("with", splits), ("without", splits | {"test": splits["valid"]})):
+        data = graphs.import_splits(own, tmp_path / name)
+        results.append(train(data, tmp_path / f"run-{name}")["best"]["valid"])
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": "transe"}, "model.name was transg and is now transe"),
+        ({"dim": 10}, "model.dim was 8 and is now 10"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"settings": {"loss": "margin"}}, "loss.name was softmax and is now margin"),
+    ],
+)
+def test_another_run_is_refused_and_the_old_one_kept(change, message, grid, tmp_path):
+    train(grid, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(KgdistError, match=message):
+        train(grid, tmp_path, **change)
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+def test_other_data_is_refused_and_moved_data_is_not(grid, tmp_path):
+    train(grid, tmp_path / "run")
+    with pytest.raises(KgdistError, match="other data"):
+        train(graphs.import_splits({"train": graphs.grid(3)}, tmp_path / "other"), tmp_path / "run")
+    assert len(train(shutil.copytree(grid, tmp_path / "moved"), tmp_path / "run", epochs=4)["history"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "transz"}, "Unknown model 'transz'.*transg"),
+        ({"settings": {"optimizer.learning_rat": 1}}, "Did you mean 'optimizer.learning_rate'"),
+        ({"settings": {"loss": "hinge"}}, "loss.name cannot be 'hinge'"),
+        ({"dim": 0}, "model.dim cannot be 0"),
+        ({"model": "complex", "dim": 7}, "even --dim"),
+        ({"settings": {"memory.entities_mb": 1e-6}}, "must hold 4 of the 16 partitions"),
+        ({"config": "nowhere.yaml"}, "nowhere.yaml does not exist"),
+    ],
+)
+def test_bad_settings_are_named_before_anything_is_written(options, message, grid, tmp_path):
+    with pytest.raises(KgdistError, match=message):
+        train(grid, tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_diverged_run_saves_nothing_and_can_start_again(grid, tmp_path):
+    with pytest.raises(KgdistError, match="diverged in epoch 1"):
+        train(
+            grid,
+            tmp_path,
+            model="distmult",
+            settings={"optimizer": {"name": "sgd", "learning_rate": 1e30}, "batch_size": 10},
+        )
+    with pytest.raises(KgdistError, match="no checkpoint"):
+        kgdist.evaluate(tmp_path)
+    assert len(train(grid, tmp_path, model="distmult")["history"]) == 3
+
+
+def test_a_half_written_checkpoint_is_passed_over_and_a_damaged_one_named(grid, tmp_path):
+    train(grid, tmp_path, epochs=2)
+    half = shutil.copytree(graphs.checkpoint_folder(tmp_path), tmp_path / "checkpoints/transg-00009")
+    (half / "checkpoint.json").unlink()
+    assert len(train(grid, tmp_path)["history"]) == 3
+    assert not half.exists()
+    damaged = graphs.checkpoint_folder(tmp_path) / "entities-00002.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:-1] + b"\x01")
+    with pytest.raises(KgdistError, match=r"entities-00002\.safetensors is damaged"):
+        kgdist.evaluate(tmp_path)
+
+
+def test_data_and_run_may_be_at_a_url(grid, tmp_path):
+    kgdist.import_triples(
+        **{s: graphs.table(graphs.stored_triples(grid, s)) for s in ("train", "valid", "test")},
+        out="memory://data",
+    )
+    for epochs in (2, 3):
+        train("memory://data", "memory://run", epochs=epochs)
+    train(grid, tmp_path)
+    assert kgdist.evaluate("memory://run") == kgdist.evaluate(tmp_path)
+
+
+def test_options_override_assignments_which_override_the_file(grid, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "model: {name: TransE, dim: 4}\nepochs: 9\noptimizer: {learning_rate: 1e-2}\nseed: 3"
+    )
+    settings = parse_assignments(["model.dim=6", "epochs=5"])
+    kgdist.train(tmp_path / "c.yaml", data=grid, out=tmp_path / "run", epochs=1, settings=settings)
+    stored = json.loads((tmp_path / "run/run.json").read_text())["settings"]
+    keys = ("model.name", "model.dim", "epochs", "optimizer.learning_rate", "seed")
+    assert [stored[key] for key in keys] == ["transe", 6, 1, 0.01, 3]
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("bench/*.yaml")), ids=lambda path: path.name)
+def test_a_benchmark_config_is_the_same_work_for_every_model(path):
+    configs = [
+        configure(read_settings(path) | {"model.name": name}).settings() | {"model.name": ""}
+        for name in MODELS
+    ]
+    assert all(config == configs[0] for config in configs)
