@@ -27,9 +27,7 @@ def split_file(graph: Path, split: str) -> Path:
 
 
 def import_graph(graph: Path, out: Path) -> Path:
-    splits = [
-        part for split in ("train", "valid", "test") for part in (f"--{split}", split_file(graph, split))
-    ]
+    splits = [part for split in ("train", "valid", "test") for part in (f"--{split}", split_file(graph, split))]
     kgdist("import", *splits, "--out", out)
     return out
 

@@ -11,11 +11,7 @@ from benchmarks.common import ROOT, run
 from kgdist.config import Config
 
 REQUIREMENTS = ("torch==2.13.0", "torchbiggraph==1.0.0", "setuptools<80")
-FORMULAS = {
-    "distmult": ("diagonal", "dot"),
-    "complex": ("complex_diagonal", "dot"),
-    "transe": ("translation", "l2"),
-}
+FORMULAS = {"distmult": ("diagonal", "dot"), "complex": ("complex_diagonal", "dot"), "transe": ("translation", "l2")}
 
 
 def install(environment: Path = ROOT / ".venv-pbg") -> Path:

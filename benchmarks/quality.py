@@ -21,14 +21,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     print_header(
-        "Model",
-        "Workers",
-        "Epochs",
-        "Seconds",
-        "MRR",
-        "Hits@10",
-        "MRR to first row's",
-        "Entities in a worker",
+        "Model", "Workers", "Epochs", "Seconds", "MRR", "Hits@10", "MRR to first row's", "Entities in a worker"
     )
     with tempfile.TemporaryDirectory() as name:
         dataset = import_graph(arguments.graph, Path(name, "dataset"))
@@ -41,11 +34,7 @@ def main() -> None:
                 seconds, result = time.perf_counter() - began, kgdist("evaluate", out)
                 mrrs.append(result["filtered"]["mrr"])
                 held = max(epoch["most_entities_in_a_worker"] for epoch in history) / result["candidates"]
-                quality = (
-                    f"{mrrs[-1]:.3f}",
-                    f"{result['filtered']['hits_at_10']:.3f}",
-                    f"{mrrs[-1] / mrrs[0]:.1%}",
-                )
+                quality = (f"{mrrs[-1]:.3f}", f"{result['filtered']['hits_at_10']:.3f}", f"{mrrs[-1] / mrrs[0]:.1%}")
                 print_row([model, workers, history[-1]["epoch"], f"{seconds:.0f}", *quality, f"{held:.0%}"])
 
 

@@ -31,12 +31,8 @@ def kgdist_rate(config: Path, dataset: Path, *options: object) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv, such as FB15K"
-    )
-    parser.add_argument(
-        "--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made"
-    )
+    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv, such as FB15K")
+    parser.add_argument("--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made")
     arguments = parser.parse_args()
     environment, cores = (arguments.pbg or pbg.install()).absolute(), Team().threads()
 
@@ -49,23 +45,15 @@ def main() -> None:
             peer = steady(
                 pbg.rates(environment, split_file(arguments.graph, "train"), config, cores, Path(name, model))
             )
-            ours = [
-                kgdist_rate(SHARED_NEGATIVES, dataset, "--model", model, "--workers", n) for n in (1, cores)
-            ]
+            ours = [kgdist_rate(SHARED_NEGATIVES, dataset, "--model", model, "--workers", n) for n in (1, cores)]
             print_row(
-                [
-                    model,
-                    f"{peer:,.0f}",
-                    *(cell for rate in ours for cell in (f"{rate:,.0f}", f"{rate / peer:.1f}x")),
-                ]
+                [model, f"{peer:,.0f}", *(cell for rate in ours for cell in (f"{rate:,.0f}", f"{rate / peer:.1f}x"))]
             )
 
         print("\nWith no peer, one worker, thousand queries a second\n")
         print_header("Model", "Workload A", "Workload B")
         for model in ("transe", "transg", "transr"):
-            rates = (
-                kgdist_rate(config, dataset, "--model", model) for config in (SHARED_NEGATIVES, ONE_NEGATIVE)
-            )
+            rates = (kgdist_rate(config, dataset, "--model", model) for config in (SHARED_NEGATIVES, ONE_NEGATIVE))
             print_row([model, *(f"{rate:,.0f}" for rate in rates)])
 
 

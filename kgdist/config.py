@@ -20,9 +20,7 @@ class ModelConfig(Section):
     name: str = Field("transg", description="The model.")
     dim: int = Field(100, gt=0, description="Floats in an entity's vector.")
     distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For translation models.")
-    reciprocal: bool = Field(
-        False, description="Give each relation a second set of parameters to find heads."
-    )
+    reciprocal: bool = Field(False, description="Give each relation a second set of parameters to find heads.")
     init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
     max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
     pretrain_epochs: int = Field(20, ge=0, description="Epochs of TransE that TransR starts from.")
@@ -32,9 +30,7 @@ class ModelConfig(Section):
 
 class LossConfig(Section):
     name: Literal["margin", "softmax", "self_adversarial"] = Field("softmax", description="The loss.")
-    margin: float | None = Field(
-        None, description="By default 0 for softmax, 1 for margin, 6 for self-adversarial."
-    )
+    margin: float | None = Field(None, description="By default 0 for softmax, 1 for margin, 6 for self-adversarial.")
     temperature: float = Field(1.0, gt=0, description="How strongly self-adversarial favours hard negatives.")
 
 
@@ -69,26 +65,18 @@ class PenaltyConfig(Section):
 class ValidationConfig(Section):
     every: int = Field(5, ge=0, description="Epochs between validations; 0 for none.")
     limit: int = Field(2000, gt=0, description="The most validation triples to rank, a seeded sample.")
-    patience: int = Field(
-        4, ge=0, description="Stop after this many validations without a gain; 0 never stops."
-    )
+    patience: int = Field(4, ge=0, description="Stop after this many validations without a gain; 0 never stops.")
 
 
 class CheckpointConfig(Section):
-    every: int = Field(
-        1, gt=0, description="Epochs between checkpoints. The best and the last are always saved."
-    )
+    every: int = Field(1, gt=0, description="Epochs between checkpoints. The best and the last are always saved.")
 
 
 class MemoryConfig(Section):
     entities_mb: float | None = Field(
-        None,
-        gt=0,
-        description="Cap on a worker's resident entity vectors. The other partitions wait on disk.",
+        None, gt=0, description="Cap on a worker's resident entity vectors. The other partitions wait on disk."
     )
-    triples_mb: float = Field(
-        1024, ge=0, description="Keep the decoded training triples if they fit in this."
-    )
+    triples_mb: float = Field(1024, ge=0, description="Keep the decoded training triples if they fit in this.")
     spill_dir: str | None = Field(None, description="Where partitions wait; by default the temporary folder.")
 
 
@@ -104,18 +92,10 @@ class Config(Section):
     validation: ValidationConfig = ValidationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     memory: MemoryConfig = MemoryConfig()
-    workers: int = Field(
-        1, gt=0, description="Processes to start. Under torchrun, its ranks are the workers."
-    )
-    threads: int | None = Field(
-        None, gt=0, description="Threads for each worker; by default its share of cores."
-    )
-    device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="`auto` takes a GPU if each worker can."
-    )
-    merge_steps: int = Field(
-        64, gt=0, description="The most steps between merges of the relation parameters."
-    )
+    workers: int = Field(1, gt=0, description="Processes to start. Under torchrun, its ranks are the workers.")
+    threads: int | None = Field(None, gt=0, description="Threads for each worker; by default its share of cores.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if each worker can.")
+    merge_steps: int = Field(64, gt=0, description="The most steps between merges of the relation parameters.")
 
     def settings(self) -> Settings:
         return flatten(self.model_dump())
@@ -162,7 +142,7 @@ def read_settings(location: Location) -> Settings:
 
 def parse_assignments(assignments: list[str]) -> Settings:
     """The settings in KEY=VALUE arguments, whose values are YAML."""
-    settings = {}
+    settings: Settings = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:

@@ -117,9 +117,10 @@ class Folder:
         self.publish(name, json.dumps({"format": version, **content}, indent=1) + "\n")
 
     def copy_to(self, target: "Folder", name: str) -> None:
-        with reading(f"{self}/{name}"), self.fs.open(self.path(name), "rb") as source:
-            with writing(f"{target}/{name}"), target.create(name) as copy:
-                shutil.copyfileobj(source, copy, 1 << 24)
+        with reading(f"{self}/{name}"):
+            source = self.fs.open(self.path(name), "rb")
+        with source, writing(f"{target}/{name}"), target.create(name) as copy:
+            shutil.copyfileobj(source, copy, 1 << 24)
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all that it holds."""

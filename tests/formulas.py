@@ -14,9 +14,7 @@ def transr(h, r, t, distance):
 
 
 def transg(h, r, t, distance):
-    return np.log(
-        sum(pi * np.exp(-distance(h + u - t)) for pi, u in zip(r["weight"], r["vector"], strict=True))
-    )
+    return np.log(sum(pi * np.exp(-distance(h + u - t)) for pi, u in zip(r["weight"], r["vector"], strict=True)))
 
 
 def distmult(h, r, t, distance):
@@ -48,10 +46,7 @@ def brute_force_ranks(score, entities, triples, facts, reciprocal_offset=None):
 
     ranks = np.empty((2, 2, len(triples)))
     for index, (h, r, t) in enumerate(triples):
-        sides = (
-            (score, [(h, r, e) for e in range(entities)]),
-            (head_score, [(e, r, t) for e in range(entities)]),
-        )
+        sides = ((score, [(h, r, e) for e in range(entities)]), (head_score, [(e, r, t) for e in range(entities)]))
         for side, (function, candidates) in enumerate(sides):
             true = function(h, r, t)
             rivals = [(function(*c), c in facts) for c in candidates if c != (h, r, t)]

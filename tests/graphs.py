@@ -33,11 +33,7 @@ def at_random(count, entities, relations, seed=0):
 
 def split(triples, held_out=40):
     triples = random.Random(0).sample(triples, len(triples))
-    return {
-        "valid": triples[:held_out],
-        "test": triples[held_out : 2 * held_out],
-        "train": triples[2 * held_out :],
-    }
+    return {"valid": triples[:held_out], "test": triples[held_out : 2 * held_out], "train": triples[2 * held_out :]}
 
 
 def table(triples):

@@ -72,6 +72,4 @@ def test_help_names_every_model():
 )
 def test_heavy_libraries_load_only_where_needed(code, unwanted, grid, tmp_path):
     command = [sys.executable, "-c", f"import sys; {code}; print(*sys.modules)", grid, tmp_path]
-    assert not unwanted & set(
-        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    )
+    assert not unwanted & set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())

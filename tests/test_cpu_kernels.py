@@ -109,12 +109,7 @@ def test_a_score_that_is_not_finite_spoils_the_count(kernels, comparator, value)
     queries = build_queries(formula, relations, table[:5], torch.arange(5), torch.ones(5))
     table[17, 1] = value
     nothing = KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(0, int))
-    assert (
-        kernels(formula)
-        .count_rivals(queries, relations, torch.zeros(5), table, 0, nothing)[:, 0]
-        .isnan()
-        .all()
-    )
+    assert kernels(formula).count_rivals(queries, relations, torch.zeros(5), table, 0, nothing)[:, 0].isnan().all()
 
 
 @numba.njit

@@ -11,9 +11,7 @@ from kgdist import KgdistError
 @pytest.fixture(scope="module")
 def run(grid, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    kgdist.train(
-        data=grid, out=folder, dim=8, epochs=6, settings={"model.distance": "l2", "validation.every": 0}
-    )
+    kgdist.train(data=grid, out=folder, dim=8, epochs=6, settings={"model.distance": "l2", "validation.every": 0})
     return folder
 
 
@@ -26,9 +24,7 @@ def test_metrics_equal_brute_force_on_the_stored_files(workers, run, grid):
     result = kgdist.evaluate(run, workers=workers)
     for kind, ranks in zip(("raw", "filtered"), expected, strict=True):
         hits = {f"hits_at_{k}": (ranks <= k).mean() for k in (1, 3, 10)}
-        assert result[kind] == pytest.approx(
-            {"mrr": (1 / ranks).mean(), "mean_rank": ranks.mean(), **hits}, rel=1e-12
-        )
+        assert result[kind] == pytest.approx({"mrr": (1 / ranks).mean(), "mean_rank": ranks.mean(), **hits}, rel=1e-12)
 
 
 def test_a_limit_takes_the_same_sample_each_time(run):
@@ -59,9 +55,7 @@ def test_unseen_entities_are_ranked_and_counted_and_false_rows_are_not(tmp_path)
         kgdist.evaluate(tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [({"split": "dev"}, "Unknown split"), ({"limit": 0}, "--limit")]
-)
+@pytest.mark.parametrize(("options", "message"), [({"split": "dev"}, "Unknown split"), ({"limit": 0}, "--limit")])
 def test_bad_options_are_named(options, message, run):
     with pytest.raises(KgdistError, match=message):
         kgdist.evaluate(run, **options)

@@ -51,6 +51,7 @@ SAME = {
     "spaces.txt": TSV.replace("\t", " "),
     "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
     "blank-rows.csv": "\n" + CSV.replace("\n", "\n,,\n  \n\n"),
+    "trailing-commas.csv": CSV.replace("\n", ",,\n"),
     "header.tsv": "Subject\tPredicate\tObject\n" + TSV,
     "title.csv": "My graph\n\nhead,relation,tail\n" + CSV,
     "reordered.tsv": "TAIL\tHEAD\tRELATION\n" + graphs.tsv((t, h, r) for h, r, t in TRIPLES),
@@ -62,9 +63,7 @@ SAME = {
     "a.tsv.zst": pa.compress(TSV.encode(), "zstd", asbytes=True),
     "a.zip": zipped(TSV),
     "a.parquet": parquet(graphs.table(TRIPLES)),
-    "dictionary.pq": parquet(
-        pa.table([c.dictionary_encode() for c in graphs.table(TRIPLES)], names=list("abc"))
-    ),
+    "dictionary.pq": parquet(pa.table([c.dictionary_encode() for c in graphs.table(TRIPLES)], names=list("abc"))),
 }
 
 
@@ -84,16 +83,15 @@ BAD = {
     "empty.tsv": ("\n\n", "holds no triples"),
     "only-header.tsv": ("head\trelation\ttail\n", "holds no triples"),
     "wide.tsv": (TSV.replace("\n", "\t0.5\n"), "has 4 columns.*--columns"),
+    "late-column.csv": (CSV.replace("\n", ",\n") * 9 + "a,r,b,x\n", rf"line {9 * LINES + 1} has more columns"),
+    "spaced.csv": ("head,relation,tail\n" + CSV.replace(",", ", "), "spaces after its commas"),
     "narrow.tsv": ("a\tb\nc\td\n", "needs columns for head, relation and tail"),
     "odd-header.tsv": ("from\tkind\tto\n" + TSV, "--header .* --no-header"),
     "two-headers.tsv": (TSV + "head\trelation\ttail\n" + TSV, rf"line {LINES + 1}: a header"),
     "cut.tsv.gz": (gzip.compress(TSV.encode())[:-20], "cut.tsv.gz"),
     "fake.tsv.xz": (TSV, "fake.tsv.xz"),
     "two.zip": (zipped(TSV, TSV), "holds 2 files"),
-    "null.parquet": (
-        parquet(graphs.table([*TRIPLES, ("a", "r", None)])),
-        f"row {LINES + 1}: the tail is empty",
-    ),
+    "null.parquet": (parquet(graphs.table([*TRIPLES, ("a", "r", None)])), f"row {LINES + 1}: the tail is empty"),
     "lists.parquet": (parquet(graphs.table([(["a"], "r", "b")])), "labels are text or numbers"),
     "huge.tsv": ("x" * 5_000_000 + "\tr\tb\n", "over 4 MiB"),
 }
@@ -121,9 +119,7 @@ def test_the_flags_settle_a_doubtful_first_row(header, tmp_path):
 
 @pytest.mark.parametrize("options", [{"columns": "it's,Kind,to"}, {"columns": [4, 3, 1], "header": True}])
 def test_columns_by_name_or_position(options, tmp_path):
-    import_file(
-        tmp_path, "a.tsv", "to\tn\tkind\tit's\n" + graphs.tsv((t, "", r, h) for h, r, t in TRIPLES), **options
-    )
+    import_file(tmp_path, "a.tsv", "to\tn\tkind\tit's\n" + graphs.tsv((t, "", r, h) for h, r, t in TRIPLES), **options)
     assert graphs.stored_triples(tmp_path / "out") == TRIPLES
 
 
@@ -176,13 +172,7 @@ def test_repeats_overlaps_unseen_entities_and_false_rows_are_reported(tmp_path):
     assert summary["findings"] == {
         "train": {"repeats": 1},
         "valid": {"false_rows": 1, "repeats": 0, "with_unseen_entity": 1, "also_in_train": 1},
-        "test": {
-            "false_rows": 0,
-            "repeats": 1,
-            "with_unseen_entity": 1,
-            "also_in_train": 0,
-            "also_in_valid": 1,
-        },
+        "test": {"false_rows": 0, "repeats": 1, "with_unseen_entity": 1, "also_in_train": 0, "also_in_valid": 1},
     }
     assert Counter(pq.read_table(tmp_path / "out/valid.parquet")["truth"].to_pylist()) == {True: 2, False: 1}
 
@@ -202,10 +192,7 @@ def test_the_dataset_holds_the_triples_sorted_into_buckets(tmp_path_factory, cou
     for partition, stored in enumerate(dataset.facts("train")):
         heads, _, tails = (dataset.partitions.starts.searchsorted(stored, side="right") - 1).T
         assert (heads == partition).all()
-        assert (
-            tails.tolist()
-            == np.repeat(range(dataset.partitions.count), dataset.bucket_sizes[partition]).tolist()
-        )
+        assert tails.tolist() == np.repeat(range(dataset.partitions.count), dataset.bucket_sizes[partition]).tolist()
     known = set(triples)
     for row in pq.read_table(folder / "relations.parquet").to_pylist():
         pairs = [(h, t) for h, r, t in triples if r == row["label"]]

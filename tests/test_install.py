@@ -37,13 +37,9 @@ def test_an_installed_copy_imports_trains_and_evaluates(source, tmp_path):
     # The new environment borrows our dependencies, but not the hook that points to the checkout.
     run(sys.executable, "-m", "venv", environment)
     run(environment / "bin/pip", "install", "--no-deps", requirement)
-    next(environment.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(
-        "\n".join(site.getsitepackages())
-    )
+    next(environment.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text("\n".join(site.getsitepackages()))
     shutil.rmtree(copy)
-    assert str(environment) in run(
-        environment / "bin/python", "-c", "import kgdist; print(kgdist)", cwd=tmp_path
-    )
+    assert str(environment) in run(environment / "bin/python", "-c", "import kgdist; print(kgdist)", cwd=tmp_path)
 
     for name, triples in graphs.split(graphs.grid(12)).items():
         (tmp_path / name).write_text(graphs.tsv(triples))

@@ -56,9 +56,7 @@ def test_every_path_gives_the_formula(name, distance):
     assert explain(model.formula, relations, heads, relation, tails).logsumexp(-1).tolist() == expected
     for kernels in (ReferenceKernels(model.formula), CpuKernels(model.formula, 1)):
         for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads)):
-            queries = build_queries(
-                model.formula, relations, known, relation, torch.full_like(relation, side)
-            )
+            queries = build_queries(model.formula, relations, known, relation, torch.full_like(relation, side))
             assert kernels.answer_scores(queries, relations, answers).tolist() == expected
 
 
@@ -80,9 +78,7 @@ def test_ranks_equal_brute_force_for_any_chunk_size(name, reciprocal):
 def test_equal_vectors_get_the_middle_rank(name):
     model, entities, relations, triples = random_model(name)
     entities["vector"][:] = entities["vector"][0].clone()
-    ranks = Ranker(triples, [triples], RELATIONS, False).rank(
-        model.formula, shards_of(entities, 5), relations, 2
-    )
+    ranks = Ranker(triples, [triples], RELATIONS, False).rank(model.formula, shards_of(entities, 5), relations, 2)
     assert (ranks.raw == (ENTITIES + 1) / 2).all()
 
 
@@ -100,18 +96,11 @@ def test_defaults_learn_a_grid(name, grid, tmp_path):
 
 @pytest.mark.parametrize("negatives", ["shared", "filtered"])
 def test_a_resumed_run_equals_an_unbroken_one(name, negatives, grid, tmp_path):
-    settings = {
-        "model.pretrain_epochs": 2,
-        "batch_size": 64,
-        "negatives.kind": negatives,
-        "validation.every": 3,
-    }
+    settings = {"model.pretrain_epochs": 2, "batch_size": 64, "negatives.kind": negatives, "validation.every": 3}
     options = {"data": grid, "model": name, "dim": 12}
     whole = kgdist.train(out=tmp_path / "whole", epochs=8, settings=settings | {"threads": 1}, **options)
     for epochs in (1, 4, 8):
-        pieces = kgdist.train(
-            out=tmp_path / "pieces", epochs=epochs, settings=settings | {"threads": 3}, **options
-        )
+        pieces = kgdist.train(out=tmp_path / "pieces", epochs=epochs, settings=settings | {"threads": 3}, **options)
 
     assert graphs.checkpoint_bytes(tmp_path / "pieces") == graphs.checkpoint_bytes(tmp_path / "whole")
     assert [epoch["loss"] for epoch in pieces["history"]] == [epoch["loss"] for epoch in whole["history"]]

@@ -18,13 +18,8 @@ def sample(folder, settings, by_relation=False, irreflexive=False, repeats=1):
     dataset = Dataset(folder)
     triples = dataset.sample("train", None)
     resident = Resident(triples, np.arange(dataset.partitions.entities, dtype=np.int32), TripleSet(triples))
-    sampler, marks = (
-        Sampler(Config.from_settings(settings), dataset),
-        np.full(2 * dataset.relations, irreflexive),
-    )
-    chunks = sampler.chunks(
-        np.tile(triples, (repeats, 1)), resident, by_relation, marks, np.random.default_rng(0)
-    )
+    sampler, marks = (Sampler(Config.from_settings(settings), dataset), np.full(2 * dataset.relations, irreflexive))
+    chunks = sampler.chunks(np.tile(triples, (repeats, 1)), resident, by_relation, marks, np.random.default_rng(0))
     queries = np.stack(chunks[:5], axis=-1)[chunks.known != NONE].tolist()
     return triples.tolist(), chunks, queries
 
@@ -69,15 +64,11 @@ def test_a_triple_with_no_possible_negative_gets_none(tmp_path):
 def test_the_side_follows_tails_per_head(side, head_share, tmp_path):
     graphs.import_splits({"train": [(f"h{i // 4}", "r", f"t{i}") for i in range(100)]}, tmp_path)
     queries = sample(tmp_path, {"negatives.kind": "filtered", "negatives.side": side}, repeats=100)[2]
-    assert Counter(query[2] for query in queries)[Side.HEAD] / len(queries) == pytest.approx(
-        head_share, abs=0.02
-    )
+    assert Counter(query[2] for query in queries)[Side.HEAD] / len(queries) == pytest.approx(head_share, abs=0.02)
 
 
 @given(st.integers(0, 500), st.sampled_from([5, 2**31 - 1]))
 def test_the_triple_set_equals_a_python_set(count, limit):
     triples = np.random.default_rng(count).integers(limit, size=(2 * count + 1, 3), dtype=np.int32)
     members = set(map(tuple, triples[:count].tolist()))
-    assert TripleSet(triples[:count]).contains(triples).tolist() == [
-        tuple(t) in members for t in triples.tolist()
-    ]
+    assert TripleSet(triples[:count]).contains(triples).tolist() == [tuple(t) in members for t in triples.tolist()]

@@ -72,6 +72,4 @@ def test_waves_keep_every_move_and_bound_what_is_in_transit(pairs):
     moves = [Move(partition, *pair[:2]) for partition, pair in enumerate(pairs)]
     waves = in_waves(moves)
     assert sorted(move for wave in waves for move in wave) == moves
-    assert all(
-        max(Counter(worker for move in wave for worker in move[1:]).values()) <= WAVE for wave in waves
-    )
+    assert all(max(Counter(worker for move in wave for worker in move[1:]).values()) <= WAVE for wave in waves)

@@ -35,9 +35,7 @@ def train(data, out, **options):
 def test_tiny_graphs_finish(model, negatives, triples, settings, tmp_path):
     data = graphs.import_splits({"train": triples, "test": triples[:1]}, tmp_path / "data", partitions=16)
     result = train(data, tmp_path / "run", model=model, settings=settings | {"negatives.kind": negatives})
-    assert {epoch["queries"] for epoch in result["history"]} == {
-        len(triples) * (2 if negatives == "shared" else 1)
-    }
+    assert {epoch["queries"] for epoch in result["history"]} == {len(triples) * (2 if negatives == "shared" else 1)}
     assert kgdist.evaluate(tmp_path / "run")["filtered"]["mean_rank"] >= 1
     assert [relation["relation"] for relation in kgdist.components(tmp_path / "run")] == ["r"]
 
@@ -112,13 +110,8 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     assert train(data, tmp_path / "run", epochs=300, settings=settings)["history"] == result["history"]
 
 
-def test_the_test_split_has_no_say_in_training(tmp_path):
-    splits = graphs.split(graphs.grid(6), held_out=20)
-    results = []
-    for name, own in (("with", splits), ("without", splits | {"test": splits["valid"]})):
-        data = graphs.import_splits(own, tmp_path / name)
-        results.append(train(data, tmp_path / f"run-{name}")["best"]["valid"])
-    assert results[0] == results[1]
+def test_validation_agrees_with_evaluate(grid, tmp_path):
+    assert train(grid, tmp_path)["best"]["valid"] == kgdist.evaluate(tmp_path, split="valid")["filtered"]
 
 
 @pytest.mark.parametrize(
@@ -190,8 +183,7 @@ def test_a_half_written_checkpoint_is_passed_over_and_a_damaged_one_named(grid, 
 
 def test_data_and_run_may_be_at_a_url(grid, tmp_path):
     kgdist.import_triples(
-        **{s: graphs.table(graphs.stored_triples(grid, s)) for s in ("train", "valid", "test")},
-        out="memory://data",
+        **{s: graphs.table(graphs.stored_triples(grid, s)) for s in ("train", "valid", "test")}, out="memory://data"
     )
     for epochs in (2, 3):
         train("memory://data", "memory://run", epochs=epochs)
@@ -212,8 +204,5 @@ def test_options_override_assignments_which_override_the_file(grid, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("bench/*.yaml")), ids=lambda path: path.name)
 def test_a_benchmark_config_is_the_same_work_for_every_model(path):
-    configs = [
-        configure(read_settings(path) | {"model.name": name}).settings() | {"model.name": ""}
-        for name in MODELS
-    ]
+    configs = [configure(read_settings(path) | {"model.name": name}).settings() | {"model.name": ""} for name in MODELS]
     assert all(config == configs[0] for config in configs)

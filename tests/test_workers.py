@@ -73,11 +73,7 @@ def test_a_killed_worker_is_named_and_torchrun_resumes_to_the_same_bits(unbroken
     workers = psutil.Process(process.pid).children()
     workers[0].suspend()  # holds the run still
     listeners = [
-        c.laddr.ip
-        for p in family
-        if _is_alive(p)
-        for c in p.net_connections()
-        if c.status == psutil.CONN_LISTEN
+        c.laddr.ip for p in family if _is_alive(p) for c in p.net_connections() if c.status == psutil.CONN_LISTEN
     ]
     has_actor = any("RelationStore" in " ".join(p.cmdline()) for p in family if _is_alive(p))
     workers[0].kill()
@@ -99,19 +95,7 @@ def test_a_killed_worker_is_named_and_torchrun_resumes_to_the_same_bits(unbroken
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    command = [
-        *torchrun,
-        "-m",
-        "kgdist",
-        "train",
-        "--data",
-        grid,
-        "--out",
-        tmp_path,
-        *OPTIONS,
-        "--epochs",
-        EPOCHS,
-    ]
+    command = [*torchrun, "-m", "kgdist", "train", "--data", grid, "--out", tmp_path, *OPTIONS, "--epochs", EPOCHS]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("keeps epoch") == 1
@@ -149,9 +133,7 @@ def test_idle_workers_finish(tmp_path):
 
 def test_divergence_on_two_workers_is_one_message(grid, tmp_path):
     settings = ("--set", "optimizer={name: sgd, learning_rate: 1.0e+30}", "--set", "batch_size=10")
-    done = graphs.cli(
-        "train", "--data", grid, "--out", tmp_path, "--model", "distmult", "--workers", 2, *settings
-    )
+    done = graphs.cli("train", "--data", grid, "--out", tmp_path, "--model", "distmult", "--workers", 2, *settings)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Training diverged in epoch 1")
     assert done.stderr.count("\n") == 1

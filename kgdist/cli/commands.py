@@ -30,15 +30,11 @@ def import_(
     out: Annotated[str, Option(metavar="DATASET", help="The folder to write.")],
     valid: Annotated[str | None, Option(metavar="SRC", help="Triples that choose the best epoch.")] = None,
     test: Annotated[str | None, Option(metavar="SRC", help="Triples for `kgdist evaluate`.")] = None,
-    columns: Annotated[
-        str | None, Option(metavar="HEAD,RELATION,TAIL", help="Names, or positions from 1.")
-    ] = None,
+    columns: Annotated[str | None, Option(metavar="HEAD,RELATION,TAIL", help="Names, or positions from 1.")] = None,
     header: Annotated[
         bool | None, Option(help="Whether text files have a header. By default their first row tells.")
     ] = None,
-    partitions: Annotated[
-        int | None, Option(help="Entity partitions. By default 16 to 256, by size.")
-    ] = None,
+    partitions: Annotated[int | None, Option(help="Entity partitions. By default 16 to 256, by size.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn labelled triples into a dataset."""
@@ -72,15 +68,7 @@ def train(
 
     settings = parse_assignments(assignments or [])
     result = kgdist.train(
-        config,
-        data=data,
-        out=out,
-        model=model,
-        dim=dim,
-        epochs=epochs,
-        workers=workers,
-        seed=seed,
-        settings=settings,
+        config, data=data, out=out, model=model, dim=dim, epochs=epochs, workers=workers, seed=seed, settings=settings
     )
     printing.show(result, as_json, printing.train_lines)
 

@@ -24,18 +24,14 @@ def parse_columns(columns: str | Sequence[str | int] | None) -> tuple[str, ...] 
         return None
     parts = tuple(str(part).strip() for part in (columns.split(",") if isinstance(columns, str) else columns))
     if len(set(parts)) != 3 or len(parts) != 3:
-        raise KgdistError(
-            f"--columns takes three different columns, HEAD,RELATION,TAIL, and got {columns!r}."
-        )
+        raise KgdistError(f"--columns takes three different columns, HEAD,RELATION,TAIL, and got {columns!r}.")
     return parts
 
 
 def usual_positions(names: Sequence[str]) -> list[int] | None:
     """Where a header of the usual names has the three columns. One other name beside them is the relation."""
     folded = [name.strip().casefold() for name in names]
-    head, relation, tail = (
-        next((folded.index(n) for n in usual if n in folded), -1) for usual in USUAL_NAMES
-    )
+    head, relation, tail = (next((folded.index(n) for n in usual if n in folded), -1) for usual in USUAL_NAMES)
     if min(head, tail) < 0:
         return None
     if relation < 0:
@@ -57,9 +53,7 @@ def choose_columns(origin: str, first_row: Sequence[str], is_header: bool, optio
         if len(set(positions)) < 3:
             raise KgdistError(f"--columns names one column of {origin} twice.")
     elif width > 3 and not fourth:
-        raise KgdistError(
-            f"{origin} has {width} columns: {found}. Choose three with --columns HEAD,RELATION,TAIL."
-        )
+        raise KgdistError(f"{origin} has {width} columns: {found}. Choose three with --columns HEAD,RELATION,TAIL.")
     else:
         positions = (usual_positions(first_row) if is_header else None) or [0, 1, 2]
     return positions + [i for i in range(4) if fourth and i not in positions]

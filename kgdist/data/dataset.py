@@ -38,7 +38,8 @@ def read_table(folder: Folder, name: str, *columns: str) -> pa.Table:
 
 def read_labels(folder: Folder, name: str, ids: np.ndarray) -> dict[int, str]:
     """The labels of some ids of a vocabulary, which need not fit in memory."""
-    ids, first, labels = np.unique(ids), 0, {}
+    labels: dict[int, str] = {}
+    ids, first = np.unique(ids), 0
     with folder.parquet(name) as file:
         for batch in file.iter_batches(columns=["label"]):
             inside = ids[slice(*ids.searchsorted([first, first + len(batch)]))]

@@ -35,9 +35,7 @@ def import_triples(
     `columns` names the head, relation and tail columns, or gives their positions from 1.
     `header` says whether text files have one; by default their first row tells.
     """
-    sources = {
-        split: s for split, s in zip(dataset.SPLITS, (train, valid, test), strict=True) if s is not None
-    }
+    sources = {split: s for split, s in zip(dataset.SPLITS, (train, valid, test), strict=True) if s is not None}
     chosen, folder = parse_columns(columns), Folder(out)
     if partitions is not None and not 1 <= partitions <= MAX_PARTITIONS:
         raise KgdistError(f"--partitions must be between 1 and {MAX_PARTITIONS}, and is {partitions}.")
@@ -52,9 +50,7 @@ def import_triples(
             for part in open_source(split, source, ReadOptions(chosen, header, has_truth=split != "train")):
                 staging.add(split, part)
         if not (train_rows := staging.count("raw_train")):
-            raise KgdistError(
-                f"{train if isinstance(train, str | os.PathLike) else 'Train'} holds no triples."
-            )
+            raise KgdistError(f"{train if isinstance(train, str | os.PathLike) else 'Train'} holds no triples.")
         staging.refuse_hidden_headers()
         entities, relations = staging.find_vocabularies()
         if entities > MAX_ENTITIES:
@@ -66,17 +62,13 @@ def import_triples(
             with writing(str(folder)):
                 _write(staging, folder, summary)
         elif dataset.Dataset(out).fingerprint != summary["fingerprint"]:
-            raise KgdistError(
-                f"{folder} holds another dataset, which runs may need. Give --out a new folder."
-            )
+            raise KgdistError(f"{folder} holds another dataset, which runs may need. Give --out a new folder.")
     return summary
 
 
 def _summarise(staging: Staging, layout: Partitions, relations: int, train_rows: int) -> dict[str, Any]:
     findings = {split: staging.findings(split) for split in dataset.SPLITS[1:]}
-    triples = {"train": staging.count("train")} | {
-        split: found.pop("triples") for split, found in findings.items()
-    }
+    triples = {"train": staging.count("train")} | {split: found.pop("triples") for split, found in findings.items()}
     return {
         "entities": layout.entities,
         "relations": relations,

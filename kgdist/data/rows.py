@@ -31,9 +31,7 @@ def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Tab
             if (row := _first(pc.and_(is_blank, filled))) is not None:
                 raise KgdistError(f"{place(row)}: the {name} is empty.")
         if options.header is not False and (row := _first(_is_header(texts))) is not None:
-            raise KgdistError(
-                f"{place(row)}: a header stands among the triples. Remove it, or pass --no-header."
-            )
+            raise KgdistError(f"{place(row)}: a header stands among the triples. Remove it, or pass --no-header.")
 
         truth = pa.repeat(True, len(filled))
         if len(texts) == 4:
@@ -55,22 +53,16 @@ def _as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
     try:
         return column.cast(pa.large_string())
     except pa.ArrowNotImplementedError as error:
-        raise KgdistError(
-            f"{place(0)}: a column holds {column.type}, and labels are text or numbers."
-        ) from error
+        raise KgdistError(f"{place(0)}: a column holds {column.type}, and labels are text or numbers.") from error
     except pa.ArrowInvalid as error:
         values = (value or b"" for value in column.to_pylist())
-        row = next(
-            row for row, value in enumerate(values) if value.decode(errors="replace").encode() != value
-        )
+        row = next(row for row, value in enumerate(values) if value.decode(errors="replace").encode() != value)
         raise KgdistError(f"{place(row)}: the text is not UTF-8. Save the file as UTF-8.") from error
 
 
 def _is_header(texts: list[pa.Array]) -> pa.Array:
     words = ([case(name) for name in names for case in _CASES] for names in USUAL_NAMES)
-    return reduce(
-        pc.and_, (pc.is_in(text, pa.array(usual)) for text, usual in zip(texts, words, strict=False))
-    )
+    return reduce(pc.and_, (pc.is_in(text, pa.array(usual)) for text, usual in zip(texts, words, strict=False)))
 
 
 def _first(mask: pa.Array) -> int | None:

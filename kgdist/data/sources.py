@@ -77,9 +77,7 @@ def _to_table(split: str, source: Source) -> pa.Table:
         raise KgdistError(f"The {split} source is neither a path nor a table of labels: {error}") from error
 
 
-def _typed_part(
-    origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions
-) -> Part:
+def _typed_part(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Part:
     names = [name for name in schema.names if not name.startswith("__index_level_")]  # a pandas index
     positions = choose_columns(origin, names, True, options)
 

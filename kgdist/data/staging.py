@@ -64,14 +64,10 @@ class Staging:
             uses = self._value("SELECT count(*) FROM raw WHERE relation = ?", row[1])
             if uses > sum(first[1] == row[1] for first in firsts):
                 continue
-            uses = self._value(
-                "SELECT count(*) FROM raw WHERE head IN ($1, $2) OR tail IN ($1, $2)", *row[::2]
-            )
+            uses = self._value("SELECT count(*) FROM raw WHERE head IN ($1, $2) OR tail IN ($1, $2)", *row[::2])
             if uses > firsts.count(list(row)):
                 continue
-            if rows >= 2 * max(
-                1, self._value("SELECT count(DISTINCT relation) FROM raw WHERE relation <> ?", row[1])
-            ):
+            if rows >= 2 * max(1, self._value("SELECT count(DISTINCT relation) FROM raw WHERE relation <> ?", row[1])):
                 origin = self._suspects[firsts.index(list(row))][1]
                 raise KgdistError(
                     f"The first row of {origin}, {', '.join(repr(value[:40]) for value in row)}, looks like a "
@@ -126,14 +122,9 @@ class Staging:
         # md5 and arithmetic, because DuckDB's own hash may change between its versions.
         triple = "((head::BIGINT * 1000003 + relation) % 4294967291 * 1000000007 + tail) % 4294967279"
         mixed = f"sum(({triple})::HUGEINT * ({triple}))"
-        sums = [
-            f"SELECT bit_xor(md5_number(id || ' ' || label)) FROM {name}"
-            for name in ("entities", "relations")
-        ]
+        sums = [f"SELECT bit_xor(md5_number(id || ' ' || label)) FROM {name}" for name in ("entities", "relations")]
         sums += [f"SELECT {mixed} FROM train", "SELECT max(part) FROM entities"]
-        sums += [
-            f"SELECT {mixed} FROM {split} WHERE {side} truth" for split in SPLITS[1:] for side in ("", "NOT")
-        ]
+        sums += [f"SELECT {mixed} FROM {split} WHERE {side} truth" for split in SPLITS[1:] for side in ("", "NOT")]
         return hashlib.sha256(repr([self._value(query) for query in sums]).encode()).hexdigest()
 
     def findings(self, split: str) -> dict[str, int]:

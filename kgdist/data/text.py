@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from kgdist.data.columns import ReadOptions, usual_positions
@@ -28,6 +29,7 @@ class Layout:
     separator: str
     quoted: bool
     first_row: list[str]  # the header, if there is one
+    width: int  # with the empty columns that a separator at the end of each row makes
     is_header: bool
     skipped_lines: int  # the header and what stands above it
 
@@ -52,15 +54,15 @@ def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | 
     quoted = separator != "\t" or all(_all_quoted(line.split("\t")[:3]) for _, line in lines[-2:])
     rows = [(number, _split(line, separator, quoted)) for number, line in lines]
     number, row = next(((n, row) for n, row in rows if sum(map(bool, row)) >= 3), rows[0])
-    is_header = (
-        options.header if options.header is not None else options.by_name or bool(usual_positions(row))
-    )
-    if len(rows) > 1 and all(field.startswith(" ") for _, fields in rows for field in fields[1:]):
+    is_header = options.header if options.header is not None else options.by_name or bool(usual_positions(row))
+    spaced = [field.startswith(" ") for _, fields in rows for field in fields[1:]]
+    if len(rows) > 1 and 2 * sum(spaced) > len(spaced):
         raise KgdistError(
-            f"{origin} has a space after every {SEPARATORS[separator]}, which would become part of the labels. "
+            f"{origin} has spaces after its {SEPARATORS[separator]}s, which would become part of the labels. "
             "Remove those spaces."
         )
-    return Layout(separator, quoted, row, is_header, number if is_header else 0)
+    used = max(3, *(position for _, fields in rows for position, field in enumerate(fields, 1) if field), 0)
+    return Layout(separator, quoted, row[:used], len(row), is_header, number if is_header else 0)
 
 
 def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]) -> Iterator[Rows]:
@@ -84,7 +86,8 @@ def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]
 
         return line
 
-    names = [str(position) for position in range(len(layout.first_row))]
+    names = [str(position) for position in range(layout.width)]
+    unused = names[len(layout.first_row) :]
     reading = pa.csv.ReadOptions(
         use_threads=False, block_size=MAX_ROW_BYTES, skip_rows=layout.skipped_lines, column_names=names
     )
@@ -96,13 +99,16 @@ def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]
         invalid_row_handler=on_bad_row,
     )
     converting = pa.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.large_binary()), include_columns=[names[i] for i in positions]
+        column_types=dict.fromkeys(names, pa.large_binary()), include_columns=[names[i] for i in positions] + unused
     )
     first = 0
     try:
         with pa.csv.open_csv(file, reading, parsing, converting) as reader:
             for batch in reader:
-                yield Rows(batch.columns, place(first))
+                for name in unused:
+                    if len(filled := np.flatnonzero(pc.binary_length(batch[name]))):
+                        raise KgdistError(f"{place(first)(filled[0])} has more columns than the rows above it.")
+                yield Rows(batch.columns[: len(positions)], place(first))
                 first += len(batch)
     except pa.ArrowInvalid as error:
         if bad_rows:
@@ -129,9 +135,9 @@ def _find_separator(origin: str, lines: list[str]) -> str:
     marks = [",", ";", "|"]
     scores = np.array([agreement(mark) for mark in marks])
     best = [mark for mark, score in zip(marks, scores, strict=True) if score == scores.max()]
-    if 2 * scores.max() < len(lines) and all(line.count(" ") in (2, 3) for line in lines):
-        if not any(all(mark in line for line in lines) for mark in marks):
-            return " "
+    has_no_mark = 2 * scores.max() < len(lines) and not any(all(mark in line for line in lines) for mark in marks)
+    if has_no_mark and all(line.count(" ") in (2, 3) for line in lines):
+        return " "
     if scores.max() == 0:
         return max([*marks, "\t"], key=lambda mark: sum(mark in line for line in lines))
     if len(best) > 1:
@@ -149,6 +155,4 @@ def _all_quoted(fields: list[str]) -> bool:
 
 
 def _too_long(origin: str) -> KgdistError:
-    return KgdistError(
-        f"{origin} has a row of over {MAX_ROW_BYTES >> 20} MiB, or a quote that is never closed."
-    )
+    return KgdistError(f"{origin} has a row of over {MAX_ROW_BYTES >> 20} MiB, or a quote that is never closed.")

@@ -38,9 +38,7 @@ class Sample(NamedTuple):
         return self.vectors[:, 1] - self.vectors[:, 0]
 
 
-def revise_components(
-    tables: Arrays, sample: Sample, symmetric: np.ndarray, rng: np.random.Generator
-) -> None:
+def revise_components(tables: Arrays, sample: Sample, symmetric: np.ndarray, rng: np.random.Generator) -> None:
     """Change the tables in place. `symmetric` [R] marks relations that mostly hold in both directions."""
     order = rng.permutation(len(sample.relation))
     order = order[sample.relation[order].argsort(kind="stable")]
@@ -86,10 +84,7 @@ class Relation:
         for pair in map(list, combinations(self.alive(), 2)):
             both = sample.take(np.isin(sample.component, pair))
             position = both.offsets @ (self.vector[pair[1]] - self.vector[pair[0]])
-            if (
-                len(position) >= FEWEST_POINTS
-                and JOIN_ABOVE < valley(position, both.component == pair[1], 0) < np.inf
-            ):
+            if len(position) >= FEWEST_POINTS and JOIN_ABOVE < valley(position, both.component == pair[1], 0) < np.inf:
                 self.vector[pair[0]] = np.average(self.vector[pair], axis=0, weights=self.weight[pair])
                 self.weight[pair] = self.weight[pair].sum(), 0
                 return True

@@ -8,7 +8,7 @@ import torch
 
 from kgdist.distributed.actor import relation_actor
 from kgdist.distributed.components import Sample
-from kgdist.distributed.store import Change, RelationStore, Rows
+from kgdist.distributed.store import Change, Patch, RelationStore
 from kgdist.distributed.team import Team
 from kgdist.kernels.spec import Formula, Tables
 
@@ -20,11 +20,7 @@ def open_replica(team: Team, tables: Tables, device: torch.device) -> Iterator["
     with ExitStack() as stack:
         store = None
         if team.is_leader:
-            store = (
-                RelationStore(arrays)
-                if team.size == 1
-                else stack.enter_context(relation_actor(arrays, team.size))
-            )
+            store = RelationStore(arrays) if team.size == 1 else stack.enter_context(relation_actor(arrays, team.size))
         yield Replica(team, store, {name: table.to(device) for name, table in tables.items()})
 
 
@@ -49,20 +45,18 @@ class Replica:
         trained = ("vector", "matrix") if formula.projected else ("vector",)
         index = np.flatnonzero(self._uses)
         tables = {
-            name: self.tables[name][index].cpu().numpy()
-            for base in trained
-            for name in (base, f"{base}_adagrad")
+            name: self.tables[name][index].cpu().numpy() for base in trained for name in (base, f"{base}_adagrad")
         }
-        change = Change(Rows(index, tables), self._uses[index])
+        change = Change(Patch(index, tables), self._uses[index])
         self._uses[:] = 0
         self._take(self.team.decide(change, lambda changes: self.store.merge(changes)))
 
     def revise(self, samples: list[Sample], symmetric: np.ndarray, rng: np.random.Generator) -> None:
-        def revise(all_samples: list[list[Sample]]) -> Rows:
+        def revise(all_samples: list[list[Sample]]) -> Patch:
             return self.store.revise([sample for own in all_samples for sample in own], symmetric, rng)
 
         self._take(self.team.decide(samples, revise))
 
-    def _take(self, rows: Rows) -> None:
-        for name, values in rows.tables.items():
-            self.tables[name][rows.index.copy()] = torch.tensor(values, device=self.tables[name].device)
+    def _take(self, patch: Patch) -> None:
+        for name, values in patch.tables.items():
+            self.tables[name][patch.rows.copy()] = torch.tensor(values, device=self.tables[name].device)

@@ -35,9 +35,7 @@ class Group:
     def count(self, bucket_sizes: np.ndarray) -> int:
         """The number of triples that the group trains."""
         sizes = self.sizes(bucket_sizes)
-        return int(
-            np.where(self._inner(), (sizes - self.share + self.shares - 1) // self.shares, sizes).sum()
-        )
+        return int(np.where(self._inner(), (sizes - self.share + self.shares - 1) // self.shares, sizes).sum())
 
     def trains(self, bucket_sizes: np.ndarray) -> np.ndarray:
         """A mask over the rows of all the group's buckets, laid end to end by head and then tail."""

@@ -33,9 +33,7 @@ def next_layout(layout: Layout, group: Group) -> Layout:
     """Partitions that stay keep their slots, and the others take the lowest free ones."""
     taken = {layout[partition] for partition in group.partitions if partition in layout}
     free = (slot for slot in range(len(group.partitions)) if slot not in taken)
-    return {
-        partition: layout[partition] if partition in layout else next(free) for partition in group.partitions
-    }
+    return {partition: layout[partition] if partition in layout else next(free) for partition in group.partitions}
 
 
 def in_waves(moves: list[Move]) -> list[list[Move]]:
@@ -72,18 +70,14 @@ class EntityShards:
         rank = self.team.rank
         layout = next_layout(self.layout, round_[rank])
         for partition in self.layout.keys() - layout.keys():
-            self._shelf[partition] = {
-                name: view.to("cpu", copy=True) for name, view in self._slot(partition).items()
-            }
+            self._shelf[partition] = {name: view.to("cpu", copy=True) for name, view in self._slot(partition).items()}
         arriving, self.layout = layout.keys() - self.layout.keys(), layout
         in_memory = layout.keys() | (self._shelf.keys() if isinstance(self._shelf, dict) else set())
         self.peak_entities = max(self.peak_entities, sum(map(self.partitions.size, in_memory)))
 
         wanted = {partition: worker for worker, group in enumerate(round_) for partition in group.partitions}
         moves = [
-            Move(p, self._owner[p], worker)
-            for p, worker in wanted.items()
-            if self._owner.get(p, worker) != worker
+            Move(p, self._owner[p], worker) for p, worker in wanted.items() if self._owner.get(p, worker) != worker
         ]
         for wave in in_waves(sorted(moves)):
             self._pass_on(wave)
@@ -100,10 +94,7 @@ class EntityShards:
             if partition in self.layout:
                 yield partition, self._slot(partition)
             elif self._owner.get(partition, partition % self.team.size) == self.team.rank:
-                yield (
-                    partition,
-                    self._shelf[partition] if partition in self._owner else self._source(partition),
-                )
+                yield (partition, self._shelf[partition] if partition in self._owner else self._source(partition))
 
     def vectors(self, ids: np.ndarray) -> Tensor:
         """[n] ids -> [n, D], wherever they are. All workers call this together, with the same ids."""
@@ -126,9 +117,7 @@ class EntityShards:
         rank = self.team.rank
         leaving = [(self._shelf.pop(move.partition), move.receiver) for move in wave if move.sender == rank]
         arriving = {
-            move: self._allocate(self.partitions.size(move.partition), "cpu")
-            for move in wave
-            if move.receiver == rank
+            move: self._allocate(self.partitions.size(move.partition), "cpu") for move in wave if move.receiver == rank
         }
         self.team.exchange(
             [(tables[name], peer) for tables, peer in leaving for name in self._empty],
@@ -138,15 +127,11 @@ class EntityShards:
             self._place(move.partition, tables)
 
     def _allocate(self, rows: int, device: torch.device | str) -> Tables:
-        return {
-            name: like.new_zeros(rows, *like.shape[1:], device=device) for name, like in self._empty.items()
-        }
+        return {name: like.new_zeros(rows, *like.shape[1:], device=device) for name, like in self._empty.items()}
 
     def _slot(self, partition: int) -> Tables:
         first = self.layout[partition] * self.partitions.largest
-        return {
-            name: table[first : first + self.partitions.size(partition)] for name, table in self.arena.items()
-        }
+        return {name: table[first : first + self.partitions.size(partition)] for name, table in self.arena.items()}
 
     def _place(self, partition: int, tables: Tables) -> None:
         for name, view in self._slot(partition).items():

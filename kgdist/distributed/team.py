@@ -37,9 +37,7 @@ class Team:
         """This worker's device for the setting `device`."""
         gpus = 0 if choice == "cpu" else torch.cuda.device_count()
         if choice == "cuda" and gpus < self.local_size:
-            raise KgdistError(
-                f"device=cuda needs a GPU for each of {self.local_size} worker(s), and found {gpus}."
-            )
+            raise KgdistError(f"device=cuda needs a GPU for each of {self.local_size} worker(s), and found {gpus}.")
         return torch.device("cuda", self.local_rank) if gpus >= self.local_size else torch.device("cpu")
 
     def threads(self) -> int:

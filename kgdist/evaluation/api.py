@@ -12,18 +12,11 @@ from kgdist.evaluation.trained import Graph, Trained
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
-PROTOCOL = (
-    "heads and tails ranked against all entities; filtered by train, valid and test; ties take the mean rank"
-)
+PROTOCOL = "heads and tails ranked against all entities; filtered by train, valid and test; ties take the mean rank"
 
 
 def evaluate(
-    run: Location,
-    *,
-    data: Location | None = None,
-    split: str = "test",
-    limit: int | None = None,
-    workers: int = 1,
+    run: Location, *, data: Location | None = None, split: str = "test", limit: int | None = None, workers: int = 1
 ) -> dict[str, Any]:
     """The `raw` and `filtered` ranking metrics of a run's best epoch.
 

@@ -39,18 +39,12 @@ def components(run: Location, *, data: Location | None = None, examples: int = 5
         members = np.flatnonzero(scores[own].argmax(axis=1) == component)
         ranked = triples[own][members[np.argsort(-scores[own][members, component], kind="stable")]]
         pairs = [{"head": labels[head], "tail": labels[tail]} for head, _, tail in _varied(ranked, examples)]
-        return {
-            "id": ids[relation][component],
-            "weight": float(weights[relation, component]),
-            "examples": pairs,
-        }
+        return {"id": ids[relation][component], "weight": float(weights[relation, component]), "examples": pairs}
 
     return [
         {
             "relation": label,
-            "components": [
-                describe(r, m) for m in np.argsort(-weights[r], kind="stable") if weights[r, m] > 0
-            ],
+            "components": [describe(r, m) for m in np.argsort(-weights[r], kind="stable") if weights[r, m] > 0],
         }
         for r, label in enumerate(vocabulary["label"].to_pylist())
     ]
@@ -59,9 +53,7 @@ def components(run: Location, *, data: Location | None = None, examples: int = 5
 def _sample(graph: Graph, sizes: np.ndarray) -> Triples:
     """Some training triples of each relation, sorted by relation."""
     rng = np.random.default_rng(0)
-    parts = [
-        t[rng.random(len(t)) * sizes[t[:, RELATION]] < SAMPLE_PER_RELATION] for t in graph.facts("train")
-    ]
+    parts = [t[rng.random(len(t)) * sizes[t[:, RELATION]] < SAMPLE_PER_RELATION] for t in graph.facts("train")]
     triples = np.concatenate(parts)
     return triples[triples[:, RELATION].argsort(kind="stable")]
 

@@ -40,9 +40,7 @@ class Ranker:
         self._questions = questions.take(self._order)
         self._known = find_known_answers(triples, facts, relations)
 
-    def rank(
-        self, formula: Formula, shards: EntityShards, relations: Tables, threads: int, at_once: int = 0
-    ) -> Ranks:
+    def rank(self, formula: Formula, shards: EntityShards, relations: Tables, threads: int, at_once: int = 0) -> Ranks:
         """All workers call this together. `at_once` questions share a pass over the entities."""
         at_once = at_once or max(1, QUERY_FLOATS_AT_ONCE // relations["vector"][0].numel())
         kernels = select_kernels(formula, shards.device, threads)
@@ -51,18 +49,13 @@ class Ranker:
             block = slice(first, first + at_once)
             asked, places = self._questions.take(block), self._order[block]
             known, answers = shards.vectors(np.concatenate([asked.known, asked.answer])).chunk(2)
-            relation, side = (
-                torch.from_numpy(array).to(shards.device) for array in (asked.relation, asked.side)
-            )
+            relation, side = (torch.from_numpy(array).to(shards.device) for array in (asked.relation, asked.side))
             queries = build_queries(formula, relations, known, relation.long(), side)
             scores = kernels.answer_scores(queries, relations, answers)
             filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
             own = torch.zeros(len(places), 2, dtype=torch.float64, device=shards.device)
             for partition, tables in shards.held():
-                candidates, first_id = (
-                    tables["vector"].to(shards.device),
-                    int(shards.partitions.starts[partition]),
-                )
+                candidates, first_id = (tables["vector"].to(shards.device), int(shards.partitions.starts[partition]))
                 own += kernels.count_rivals(queries, relations, scores, candidates, first_id, filters)
             counts[places] = shards.team.sum(own).cpu().numpy()
         if np.isnan(counts).any():

@@ -5,17 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from kgdist.data.dataset import (
-    ENTITIES,
-    HEAD,
-    RELATION,
-    RELATIONS,
-    TAIL,
-    Dataset,
-    Triples,
-    read_labels,
-    read_table,
-)
+from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Dataset, Triples, read_labels, read_table
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
@@ -45,9 +35,7 @@ class Graph:
         self._ids: dict[str, np.ndarray] = {}
         if self.dataset.fingerprint != run.fingerprint:
             for name in (ENTITIES, RELATIONS):
-                theirs, ours = (
-                    read_table(f, name, "label")["label"] for f in (self.dataset.folder, run.folder)
-                )
+                theirs, ours = (read_table(f, name, "label")["label"] for f in (self.dataset.folder, run.folder))
                 self._ids[name] = pc.index_in(theirs, value_set=ours).fill_null(NONE).to_numpy()
 
     def facts(self, *splits: str) -> Iterator[Triples]:

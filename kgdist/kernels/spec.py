@@ -109,9 +109,7 @@ class KnownAnswers(NamedTuple):
 class Kernels(Protocol):
     """The work of one formula on one device."""
 
-    def train(
-        self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
-    ) -> float:
+    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
         """Update the tables in place, step by step, and return the summed loss."""
 
     def answer_scores(self, queries: Queries, relations: Tables, answers: Tensor) -> Tensor:

@@ -10,6 +10,15 @@ from torch import Tensor
 from kgdist.config import ModelConfig, Settings
 from kgdist.kernels.spec import Comparator, Formula, Tables
 
+# Models that multiply their vectors overfit without a penalty.
+PRODUCT_DEFAULTS: Settings = {
+    "model.dim": 200,
+    "model.reciprocal": True,
+    "optimizer.learning_rate": 0.3,
+    "penalty.name": "n3",
+    "penalty.weight": 0.02,
+}
+
 
 class Stage(NamedTuple):
     name: str

@@ -41,9 +41,7 @@ class Checkpoint:
         return safetensors.torch.load(content)
 
 
-def write_checkpoint(
-    folder: Folder, shards: EntityShards, relations: Tables, history: History, chosen: str
-) -> None:
+def write_checkpoint(folder: Folder, shards: EntityShards, relations: Tables, history: History, chosen: str) -> None:
     """All workers call this together. The manifest goes last, so a checkpoint that has one is whole."""
 
     def write(name: str, tables: Tables) -> tuple[str, int]:
@@ -56,6 +54,4 @@ def write_checkpoint(
         content: dict[str, Any] = {"chosen": chosen, "crc32": dict(checksums), "history": history}
         folder.publish_manifest(MANIFEST, FORMAT, content)
 
-    shards.team.decide(
-        [write(_entity_file(partition), tables) for partition, tables in shards.held()], finish
-    )
+    shards.team.decide([write(_entity_file(partition), tables) for partition, tables in shards.held()], finish)

@@ -16,16 +16,7 @@ MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
 
 # Settings that may differ when a run is resumed: they say how long and where to train, not what.
-_FREE = (
-    "epochs",
-    "workers",
-    "threads",
-    "device",
-    "memory.",
-    "checkpoint.",
-    "validation.every",
-    "validation.patience",
-)
+_FREE = ("epochs", "workers", "threads", "device", "memory.", "checkpoint.", "validation.every", "validation.patience")
 
 
 class Run:
@@ -77,9 +68,7 @@ class Run:
         if dataset.fingerprint != self.fingerprint:
             differences.insert(0, f"it was trained on other data, imported to {self.data}")
         if differences:
-            raise KgdistError(
-                f"{self.folder} holds another run: {'; '.join(differences)}. Give --out a new folder."
-            )
+            raise KgdistError(f"{self.folder} holds another run: {'; '.join(differences)}. Give --out a new folder.")
 
     def latest(self) -> Checkpoint | None:
         folders = [self.checkpoints / name for name in self.checkpoints.names()]
@@ -89,9 +78,7 @@ class Run:
     def chosen(self) -> Checkpoint:
         """The run's result: its best epoch on valid, or its last if it was not validated."""
         if (latest := self.latest()) is None:
-            raise KgdistError(
-                f"The run {self.folder} has no checkpoint yet. Repeat its `kgdist train` command."
-            )
+            raise KgdistError(f"The run {self.folder} has no checkpoint yet. Repeat its `kgdist train` command.")
         return Checkpoint(self.checkpoints / latest.chosen)
 
     def dataset(self) -> Dataset:
@@ -100,9 +87,7 @@ class Run:
             raise KgdistError(f"The run's dataset is no longer at {self.data}. Say where it is with --data.")
         dataset = Dataset(self.data)
         if dataset.fingerprint != self.fingerprint:
-            raise KgdistError(
-                f"{self.data} now holds other data than the run saw. Name a dataset with --data."
-            )
+            raise KgdistError(f"{self.data} now holds other data than the run saw. Name a dataset with --data.")
         return dataset
 
     def record(self, history: History) -> None:
@@ -113,8 +98,6 @@ class Run:
         history = latest.history if (latest := self.latest()) else []
         kept = {epoch_name(epoch) for epoch in (*history[-1:], best_validated(history)) if epoch}
         for name in set(self.checkpoints.names()) - kept:
-            self.checkpoints.remove(
-                f"{name}/{checkpoint.MANIFEST}"
-            )  # first, so that the rest never looks whole
+            self.checkpoints.remove(f"{name}/{checkpoint.MANIFEST}")  # first, so that the rest never looks whole
             self.checkpoints.remove(name)
         self.record(history)

@@ -15,9 +15,7 @@ def plane_order(config: Config, model: Model, partitions: Partitions, workers: i
     """The order of the schedule's plane, under the setting `memory.entities_mb`."""
     row_bytes = sum(table.nbytes for table in model.new_entities(1, np.random.default_rng(0)).values())
     partition_mb, cap = partitions.largest * row_bytes / 2**20, config.memory.entities_mb
-    order = choose_order(
-        partitions.count, workers, partitions.count if cap is None else int(cap / partition_mb)
-    )
+    order = choose_order(partitions.count, workers, partitions.count if cap is None else int(cap / partition_mb))
     if order is None:
         fewest = min(largest_group(partitions.count, order) for order in orders(partitions.count, workers))
         raise KgdistError(

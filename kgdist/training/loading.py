@@ -29,9 +29,7 @@ def load_round(
 ) -> Resident:
     partitions, bucket_sizes = reader.dataset.partitions, reader.dataset.bucket_sizes
     members = np.array(group.partitions, dtype=np.int64)
-    first_rows = (
-        np.array([layout[partition] for partition in group.partitions], dtype=np.int64) * partitions.largest
-    )
+    first_rows = np.array([layout[partition] for partition in group.partitions], dtype=np.int64) * partitions.largest
     shifts, sizes = (first_rows - partitions.starts[members]).astype(np.int32), group.sizes(bucket_sizes)
 
     triples = np.concatenate(

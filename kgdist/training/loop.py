@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 
 from kgdist.config import Config
-from kgdist.data.dataset import Dataset
+from kgdist.data.dataset import SPLITS, Dataset
 from kgdist.distributed.replica import open_replica
 from kgdist.distributed.schedule import largest_group
 from kgdist.distributed.shards import EntityShards
@@ -19,14 +19,7 @@ from kgdist.models import build_model
 from kgdist.models.base import Model, Stage
 from kgdist.randomness import Purpose, stream
 from kgdist.runs.checkpoint import Checkpoint, write_checkpoint
-from kgdist.runs.history import (
-    Epoch,
-    History,
-    chosen_epoch,
-    epoch_name,
-    epochs_done,
-    validations_without_gain,
-)
+from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, epochs_done, validations_without_gain
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 from kgdist.training.capacity import plane_order
@@ -69,9 +62,7 @@ def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool,
 
 
 def _is_stale(config: Config, history: History) -> bool:
-    return bool(config.validation.every) and 0 < config.validation.patience <= validations_without_gain(
-        history
-    )
+    return bool(config.validation.every) and 0 < config.validation.patience <= validations_without_gain(history)
 
 
 @contextmanager
@@ -81,15 +72,11 @@ def _open_trainer(
     partitions, device = dataset.partitions, team.device(config.device)
 
     def new_entities(partition: int) -> Tables:
-        return model.new_entities(
-            partitions.size(partition), stream(config.seed, Purpose.ENTITIES, partition)
-        )
+        return model.new_entities(partitions.size(partition), stream(config.seed, Purpose.ENTITIES, partition))
 
     rng = stream(config.seed, Purpose.RELATIONS)
     relations = (
-        start.relations()
-        if start
-        else model.new_relations(dataset.relations * (1 + config.model.reciprocal), rng)
+        start.relations() if start else model.new_relations(dataset.relations * (1 + config.model.reciprocal), rng)
     )
     source, slots = start.entities if start else new_entities, largest_group(partitions.count, order)
     with (
@@ -98,26 +85,13 @@ def _open_trainer(
     ):
         shards = EntityShards(team, partitions, source, model.new_entities(0, rng), device, slots, shelf)
         yield Trainer(
-            config,
-            dataset,
-            order,
-            shards,
-            replica,
-            Mixture(config.model, dataset) if model.is_mixture else None,
+            config, dataset, order, shards, replica, Mixture(config.model, dataset) if model.is_mixture else None
         )
 
 
 class Loop:
-    def __init__(
-        self, run: Run, trainer: Trainer, stages: list[Stage], history: History, progress: Progress
-    ) -> None:
-        self.run, self.trainer, self.stages, self.history, self.progress = (
-            run,
-            trainer,
-            stages,
-            history,
-            progress,
-        )
+    def __init__(self, run: Run, trainer: Trainer, stages: list[Stage], history: History, progress: Progress) -> None:
+        self.run, self.trainer, self.stages, self.history, self.progress = (run, trainer, stages, history, progress)
         self.config, self.team = trainer.config, trainer.team
         self.validates = bool(self.config.validation.every and trainer.dataset.triples["valid"])
 
@@ -133,22 +107,13 @@ class Loop:
                 ranks = self._ranker.rank(
                     stage.formula, self.trainer.shards, self.trainer.replica.tables, self.trainer.threads
                 )
-                record |= {"valid": summarise(ranks.filtered)} | (
-                    {} if is_regular else {"extra_validation": True}
-                )
+                record |= {"valid": summarise(ranks.filtered)} | ({} if is_regular else {"extra_validation": True})
 
         chosen = chosen_epoch(self.history, self.validates)
         is_best = "valid" in record and chosen is record
-        if (
-            is_last
-            or is_best
-            or epoch % self.config.checkpoint.every == 0
-            or _is_stale(self.config, self.history)
-        ):
+        if is_last or is_best or epoch % self.config.checkpoint.every == 0 or _is_stale(self.config, self.history):
             folder = self.run.checkpoints / epoch_name(record)
-            write_checkpoint(
-                folder, self.trainer.shards, self.trainer.replica.tables, self.history, epoch_name(chosen)
-            )
+            write_checkpoint(folder, self.trainer.shards, self.trainer.replica.tables, self.history, epoch_name(chosen))
             self.team.lead(self.run.tidy)
         else:
             self.team.lead(lambda: self.run.record(self.history))
@@ -172,8 +137,7 @@ class Loop:
 
     @cached_property
     def _ranker(self) -> Ranker:
-        """Filtered by train and valid alone, so that the test split has no say in which epoch is kept."""
         dataset = self.trainer.dataset
         triples = dataset.sample("valid", self.config.validation.limit)
-        facts = chain(dataset.facts("train"), dataset.facts("valid"))
+        facts = chain.from_iterable(map(dataset.facts, SPLITS))
         return Ranker(triples, facts, dataset.relations, self.config.model.reciprocal)

@@ -40,12 +40,7 @@ class Mixture:
         return self.symmetric & ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy()
 
     def sample(
-        self,
-        formula: Formula,
-        shards: EntityShards,
-        relations: Tables,
-        triples: Triples,
-        rng: np.random.Generator,
+        self, formula: Formula, shards: EntityShards, relations: Tables, triples: Triples, rng: np.random.Generator
     ) -> Sample:
         triples = triples[rng.random(len(triples)) * self._sizes[triples[:, RELATION]] < self._per_relation]
         if self._config.reciprocal:
@@ -53,11 +48,6 @@ class Mixture:
         else:
             asked = ask(triples, np.ones(len(triples)), self._relations, reciprocal=False)
         rows = np.stack([asked.known, asked.answer], axis=1)
-        vectors, relation = (
-            shards.arena["vector"][rows],
-            torch.tensor(asked.relation, device=shards.device).long(),
-        )
+        vectors, relation = (shards.arena["vector"][rows], torch.tensor(asked.relation, device=shards.device).long())
         scores = explain(formula, relations, vectors[:, 0], relation, vectors[:, 1])
-        return Sample(
-            asked.relation, scores.argmax(-1).cpu().numpy(), shards.ids(rows), vectors.cpu().numpy()
-        )
+        return Sample(asked.relation, scores.argmax(-1).cpu().numpy(), shards.ids(rows), vectors.cpu().numpy())

@@ -14,16 +14,9 @@ from kgdist.runs.history import Epoch
 @contextmanager
 def show_progress(visible: bool, queries: int) -> Iterator["Progress"]:
     console = Console(stderr=True, quiet=not visible, markup=False, highlight=False, soft_wrap=True)
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        "{task.fields[pace]}",
-    )
+    columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[pace]}")
     disable = not (visible and console.is_terminal)
-    with progress.Progress(
-        *columns, console=console, transient=True, disable=disable, redirect_stdout=False
-    ) as bar:
+    with progress.Progress(*columns, console=console, transient=True, disable=disable, redirect_stdout=False) as bar:
         yield Progress(bar, queries)
 
 
@@ -55,4 +48,6 @@ class Progress:
         if self._first is None or self._done == self._first[1]:
             return ""
         rate = (self._done - self._first[1]) / (time.monotonic() - self._first[0])
-        return f"{rate / 1000:,.0f}k queries/s  {timedelta(seconds=round(max(0, self._total - self._done) / rate))} left"
+        return (
+            f"{rate / 1000:,.0f}k queries/s  {timedelta(seconds=round(max(0, self._total - self._done) / rate))} left"
+        )

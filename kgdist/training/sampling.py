@@ -26,18 +26,11 @@ class Sampler:
         # bern: tph / (tph + hpt), where tph = triples / heads and hpt = triples / tails.
         heads, tails = dataset.relation_counts("heads"), dataset.relation_counts("tails")
         self._head_chance = (
-            tails / np.maximum(heads + tails, 1)
-            if config.negatives.side == "bern"
-            else np.full(len(heads), 0.5)
+            tails / np.maximum(heads + tails, 1) if config.negatives.side == "bern" else np.full(len(heads), 0.5)
         )
 
     def chunks(
-        self,
-        triples: Triples,
-        resident: Resident,
-        by_relation: bool,
-        irreflexive: np.ndarray,
-        rng: np.random.Generator,
+        self, triples: Triples, resident: Resident, by_relation: bool, irreflexive: np.ndarray, rng: np.random.Generator
     ) -> Chunks:
         """Chunks of one relation each if `by_relation`.
 
@@ -80,17 +73,13 @@ def _draw(resident: Resident, shape: int | tuple[int, int], rng: np.random.Gener
     return resident.rows.take(rng.integers(len(resident.rows), size=shape, dtype=np.int32))
 
 
-def _draw_filtered(
-    triples: Triples, column: np.ndarray, resident: Resident, rng: np.random.Generator
-) -> np.ndarray:
+def _draw_filtered(triples: Triples, column: np.ndarray, resident: Resident, rng: np.random.Generator) -> np.ndarray:
     """[n] an entity for each triple's column that makes it no training triple, or NONE if none is found."""
     assert resident.facts is not None
     rival, pending = np.empty(len(triples), dtype=np.int32), np.arange(len(triples))
     for _ in range(FILTER_TRIES):
         corrupted = triples.take(pending, axis=0)
-        corrupted[np.arange(len(pending)), column[pending]] = rival[pending] = _draw(
-            resident, len(pending), rng
-        )
+        corrupted[np.arange(len(pending)), column[pending]] = rival[pending] = _draw(resident, len(pending), rng)
         pending = pending[resident.facts.contains(corrupted)]
         if not len(pending):
             break

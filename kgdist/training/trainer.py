@@ -66,17 +66,13 @@ class Trainer:
     ) -> tuple[float, int]:
         """All workers call this together. Returns their summed loss and their number of queries."""
         mixture, relations = self._mixture, self.replica.tables
-        irreflexive = (
-            mixture.irreflexive(relations) if mixture else np.zeros(len(relations["vector"]), dtype=bool)
-        )
+        irreflexive = mixture.irreflexive(relations) if mixture else np.zeros(len(relations["vector"]), dtype=bool)
         loss, queries, samples = 0.0, 0, []
 
         def random(purpose: Purpose, *place: int) -> np.random.Generator:
             return stream(self.config.seed, purpose, stage, epoch, *place)
 
-        rounds = plan_epoch(
-            self.dataset.partitions.count, self.team.size, self._order, random(Purpose.SCHEDULE)
-        )
+        rounds = plan_epoch(self.dataset.partitions.count, self.team.size, self._order, random(Purpose.SCHEDULE))
         for number, (round_, resident) in enumerate(zip(rounds, self._load(rounds, random), strict=True)):
             self.shards.acquire(round_)
             sizes = [group.count(self.dataset.bucket_sizes) for group in round_]

@@ -30,9 +30,7 @@ class CpuKernels:
         self._scratch = lru_cache(maxsize=threads)(lambda thread, *shape: Scratch.allocate(*shape))
         self._block = lru_cache(maxsize=threads)(lambda thread, *shape: ranking.Block.allocate(*shape))
 
-    def train(
-        self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
-    ) -> float:
+    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
         _, components, dim = relations["vector"].shape
         size, negatives = chunks.known.shape[1], chunks.negatives.shape[1]
 
@@ -47,23 +45,11 @@ class CpuKernels:
         matrices = vectors._replace(slots=Slots.allocate(0, 0, 0))
         if self.formula.projected:
             matrices = table(relations, "matrix", 1, recipe.matrix_rate, np.inf)
-        op, comparator, projected = (
-            OPERATORS[self.formula.operator],
-            self.formula.comparator,
-            self.formula.projected,
-        )
+        op, comparator, projected = (OPERATORS[self.formula.operator], self.formula.comparator, self.formula.projected)
         parameters = Parameters(op, comparator, projected, points, vectors, matrices, _log_weights(relations))
 
         queue, losses = new_queue(), np.zeros(len(chunks.known))
-        job = (
-            parameters,
-            recipe,
-            chunks,
-            chunks_per_step,
-            UPDATE_PARTS_PER_THREAD * self.threads,
-            queue,
-            losses,
-        )
+        job = (parameters, recipe, chunks, chunks_per_step, UPDATE_PARTS_PER_THREAD * self.threads, queue, losses)
         scratch = [self._scratch(thread, size, negatives, components, dim) for thread in range(self.threads)]
         list(self._pool.map(lambda own: run_steps(*job, own), scratch))
         return float(losses.sum())
@@ -87,18 +73,11 @@ class CpuKernels:
         self._rank(ranking.count_rivals, queries, relations, *arguments)
         return torch.from_numpy(counts)
 
-    def _rank(
-        self, function: Callable[..., None], queries: Queries, relations: Tables, *arguments: object
-    ) -> None:
+    def _rank(self, function: Callable[..., None], queries: Queries, relations: Tables, *arguments: object) -> None:
         """Call a ranking kernel on each thread's share of the queries."""
         count, components, dim = queries.vectors.shape
         matrices = relations["matrix"] if self.formula.projected else torch.empty(0, 0, 0)
-        arrays = (
-            queries.vectors.numpy(),
-            queries.relation.numpy(),
-            _log_weights(relations),
-            matrices.numpy(),
-        )
+        arrays = (queries.vectors.numpy(), queries.relation.numpy(), _log_weights(relations), matrices.numpy())
         job = ranking.Ranking(self.formula.comparator, *arrays)
 
         def work(thread: int) -> None:

@@ -98,14 +98,7 @@ def train_chunk(
         points, d_points = scratch.projected[: len(rows)], scratch.d_projected[: len(rows)]
         _project(gathered, matrices.values[relation[0]], scratch.matrix, points)
     _build_queries(
-        parameters.op,
-        points[:n],
-        relation,
-        side,
-        vectors.values,
-        parameters.log_weights,
-        vector_rows,
-        scratch,
+        parameters.op, points[:n], relation, side, vectors.values, parameters.log_weights, vector_rows, scratch
     )
     loss = _score(parameters.comparator, recipe, points, rows, n, own, scratch)
     _backpropagate(
@@ -124,19 +117,12 @@ def train_chunk(
     if parameters.projected:
         matrices.slots.rows[place] = relation[0]
         _backpropagate_projection(
-            gathered,
-            d_points,
-            scratch.matrix,
-            scratch.transposed,
-            d_gathered,
-            matrices.slots.gradients[place],
+            gathered, d_points, scratch.matrix, scratch.transposed, d_gathered, matrices.slots.gradients[place]
         )
 
     if recipe.penalty_weight > 0:
         loss += _penalise(parameters.op, recipe, entities.values, rows[: 2 * n], d_gathered)
-        loss += _penalise(
-            parameters.op, recipe, vectors.values, vector_rows[: scratch.first_query[n]], d_vectors
-        )
+        loss += _penalise(parameters.op, recipe, vectors.values, vector_rows[: scratch.first_query[n]], d_vectors)
     return loss
 
 
@@ -208,13 +194,7 @@ def _build_queries(
 
 @kernel
 def _score(
-    comparator: Comparator,
-    recipe: Recipe,
-    points: np.ndarray,
-    rows: np.ndarray,
-    n: int,
-    own: int,
-    scratch: Scratch,
+    comparator: Comparator, recipe: Recipe, points: np.ndarray, rows: np.ndarray, n: int, own: int, scratch: Scratch
 ) -> float:
     """Return the loss, and leave its pulls in `scratch.scores`."""
     queries, scores, joined, slopes = scratch.queries, scratch.scores, scratch.joined, scratch.slopes
@@ -223,9 +203,7 @@ def _score(
     transpose(scratch.columns, points[own:], len(scratch.columns))
     if comparator == Comparator.L2 or comparator == Comparator.SQUARED_L2:
         column_squares(scratch.columns, len(negatives), joined)
-    compare_shared(
-        comparator, queries[: scratch.first_query[n]], scratch.columns, joined, len(negatives), scores
-    )
+    compare_shared(comparator, queries[: scratch.first_query[n]], scratch.columns, joined, len(negatives), scores)
 
     total = 0.0
     for i in range(n):
@@ -233,9 +211,7 @@ def _score(
         has_rival = own > 2 * n and rows[2 * n + i] != NONE
         for query in range(first, stop):
             scores[query, answer] = compare_own(comparator, queries[query], points[n + i])
-            scores[query, rival] = (
-                compare_own(comparator, queries[query], points[2 * n + i]) if has_rival else 0
-            )
+            scores[query, rival] = compare_own(comparator, queries[query], points[2 * n + i]) if has_rival else 0
         join(scores[first:stop], scratch.log_weights[first:], len(joined), joined)
 
         answer_row = rows[n + i]
@@ -247,7 +223,7 @@ def _score(
             slopes[rival] = joined[rival]
         loss, slopes[answer] = query_loss(recipe, joined[answer], slopes)
         slopes_to_pulls(comparator, scores[first:stop], scratch.log_weights[first:], joined, slopes)
-        total += loss
+        total += float(loss)
     return total
 
 
@@ -292,9 +268,7 @@ def _backpropagate(
 
 @kernel
 def _penalise(op: Op, recipe: Recipe, table: np.ndarray, rows: np.ndarray, gradients: np.ndarray) -> float:
-    total = 0.0
+    total, weight = 0.0, np.float32(recipe.penalty_weight)
     for slot in range(len(rows)):
-        total += penalise(
-            recipe.penalty, op, np.float32(recipe.penalty_weight), table[rows[slot]], gradients[slot]
-        )
+        total += float(penalise(recipe.penalty, op, weight, table[rows[slot]], gradients[slot]))
     return total

@@ -94,11 +94,7 @@ def join(scores: np.ndarray, log_weights: np.ndarray, count: int, joined: np.nda
 
 @inline
 def slopes_to_pulls(
-    comparator: Comparator,
-    scores: np.ndarray,
-    log_weights: np.ndarray,
-    joined: np.ndarray,
-    slopes: np.ndarray,
+    comparator: Comparator, scores: np.ndarray, log_weights: np.ndarray, joined: np.ndarray, slopes: np.ndarray
 ) -> None:
     """Share the joined scores' slopes among the components, and replace `scores` by their pulls."""
     for m in range(len(scores)):

@@ -36,6 +36,4 @@ def inline(function: Function) -> Function:
 
 def reduction(function: Function) -> Function:
     """A small kernel whose sum the compiler may reorder to vectorise it: one fixed order for each length."""
-    return njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, forceinline=True, **_COMMON)(
-        function
-    )
+    return njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, forceinline=True, **_COMMON)(function)

@@ -9,18 +9,7 @@ import math
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline
-from kgdist.kernels.cpu.simd import (
-    LANES,
-    exp,
-    load,
-    log,
-    max_lanes,
-    maximum,
-    store,
-    sum_lanes,
-    where_greater,
-    zeros,
-)
+from kgdist.kernels.cpu.simd import LANES, exp, load, log, max_lanes, maximum, store, sum_lanes, where_greater, zeros
 from kgdist.kernels.spec import MASKED, Loss, Recipe
 
 
@@ -82,7 +71,7 @@ def _self_adversarial(
         store(row, j, hardness * where_greater(logit, 0.0, 1.0, tail) / (tail + 1.0))
     _divide(row, sum_lanes(total))
     miss = -margin - positive
-    own = max(miss, 0) + math.log1p(math.exp(-abs(miss)))
+    own = np.maximum(miss, 0) + math.log1p(math.exp(-abs(miss)))
     return np.float32(own + sum_lanes(loss) / sum_lanes(total)), np.float32(-1 / (1 + math.exp(-miss)))
 
 

@@ -72,9 +72,7 @@ def backpropagate(
 
 
 @reduction
-def penalise(
-    penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, gradient: np.ndarray
-) -> np.float32:
+def penalise(penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, gradient: np.ndarray) -> np.float32:
     """Add the penalty's gradient, and return the penalty."""
     if penalty == Penalty.L2:
         add_scaled(gradient[: len(row)], 2 * weight, row)

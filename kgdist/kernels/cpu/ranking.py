@@ -51,7 +51,7 @@ class Block(NamedTuple):
 
 
 @kernel
-def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bool, block: Block) -> int:
+def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bool | np.bool_, block: Block) -> int:
     """Fill `block.joined` for queries from `first` and `count` columns. Returns where the queries stop:
     at `limit`, or sooner at the end of a projected relation. `fresh` says that the columns are new."""
     relation, projected = ranking.relation, len(ranking.matrices) > 0
@@ -109,9 +109,7 @@ def count_rivals(
         transpose(block.columns, rows, len(block.columns))
         first = start
         while first < limit:
-            stop = _score_block(
-                ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block
-            )
+            stop = _score_block(ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block)
             for i in range(first, stop):
                 row, answers = block.joined[i - first], known.entities[known.start[i] : known.stop[i]]
                 counts[i, 0] += _count_all(row, len(rows), scores[i])

@@ -12,13 +12,13 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @inline
-def fill(target: np.ndarray, value: float) -> None:
+def fill(target: np.ndarray, value: float | np.float32) -> None:
     for k in range(len(target)):
         target[k] = value
 
 
 @inline
-def add_scaled(target: np.ndarray, scale: float, source: np.ndarray) -> None:
+def add_scaled(target: np.ndarray, scale: float | np.float32, source: np.ndarray) -> None:
     factor = np.float32(scale)
     for k in range(len(target)):
         target[k] += factor * source[k]

@@ -89,14 +89,15 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any], scalar_result
 
         def generic(self, args: Any, _: Any) -> Any:
             vector = next((arg for arg in args if isinstance(arg, _VectorType)), None)
-            result = types.float32 if scalar_result else vector
-            return vector and result(*(arg if arg == vector else types.float32 for arg in args))
+            if vector is None:
+                return None
+            return (types.float32 if scalar_result else vector)(
+                *(arg if arg == vector else types.float32 for arg in args)
+            )
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = next(arg.type for arg in args if isinstance(arg.type, ir.VectorType))
-        return emit(
-            builder, *(arg if arg.type == vector else _broadcast(builder, arg, vector) for arg in args)
-        )
+        return emit(builder, *(arg if arg.type == vector else _broadcast(builder, arg, vector) for arg in args))
 
     infer_global(function, types.Function(Typing))
     for kinds in product((_VectorType, types.float32), repeat=arity):
@@ -122,9 +123,7 @@ def _llvm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, *args: Any) -> Any:
         vector = args[0].type
         signature = ir.FunctionType(vector, [vector] * len(args))
-        function = cgutils.get_or_insert_function(
-            builder.module, signature, f"llvm.{name}.v{vector.count}f32"
-        )
+        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{vector.count}f32")
         return builder.call(function, args)
 
     return emit
@@ -142,9 +141,7 @@ def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(builder: Any, value: Any) -> Any:
         while (half := value.type.count // 2) > 0:
             picks = ir.VectorType(ir.IntType(32), half)
-            halves = (
-                builder.shuffle_vector(value, value, picks(list(range(i, i + half)))) for i in (0, half)
-            )
+            halves = (builder.shuffle_vector(value, value, picks(list(range(i, i + half)))) for i in (0, half))
             value = combine(builder, *halves)
         return builder.extract_element(value, ir.IntType(32)(0))
 

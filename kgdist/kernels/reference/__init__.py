@@ -17,9 +17,7 @@ class ReferenceKernels:
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
 
-    def train(
-        self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
-    ) -> float:
+    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
         loss = torch.zeros((), dtype=torch.float64, device=entities["vector"].device)
         for first in range(0, len(chunks.known), chunks_per_step):
             step = Chunks(*(array[first : first + chunks_per_step] for array in chunks))
@@ -43,13 +41,9 @@ class ReferenceKernels:
         counts = []
         for block in self._blocks(queries, len(candidates)):
             relation = queries.relation[block]
-            points = project(
-                self.formula, relations, relation[:1].expand(len(candidates)), candidates.double()
-            )
+            points = project(self.formula, relations, relation[:1].expand(len(candidates)), candidates.double())
             weights = relations["weight"][relation].double()
-            scores = score_shared(
-                self.formula.comparator, queries.vectors[block].double(), weights, points
-            ).float()
+            scores = score_shared(self.formula.comparator, queries.vectors[block].double(), weights, points).float()
             lead = (scores - answer_scores[block, None]).double()
             beats = ((lead.sign() + 1) / 2).where(lead.isfinite(), torch.nan)
             is_known = _known_mask(known, block, first_id, len(candidates)).to(beats.device)

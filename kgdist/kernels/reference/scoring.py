@@ -14,9 +14,7 @@ def compare(comparator: Comparator, queries: Tensor, candidates: Tensor) -> Tens
     if comparator is Comparator.DOT:
         return dots
     squared = queries.square().sum(-1)[..., None] + candidates.square().sum(-1)[..., None, :] - 2 * dots
-    return (
-        -squared if comparator is Comparator.SQUARED_L2 else -squared.clamp_min(MIN_SQUARED_DISTANCE).sqrt()
-    )
+    return -squared if comparator is Comparator.SQUARED_L2 else -squared.clamp_min(MIN_SQUARED_DISTANCE).sqrt()
 
 
 def join(scores: Tensor, weights: Tensor) -> Tensor:
@@ -44,9 +42,7 @@ def project(formula: Formula, relations: Tables, relation: Tensor, entities: Ten
     return torch.cat([run @ relations["matrix"][row].to(run.dtype) for row, run in runs])
 
 
-def build_queries(
-    formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor
-) -> Queries:
+def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor) -> Queries:
     """Queries from known entities [n, D], relation rows [n] and sides [n]."""
     # In float64, so that the rounded result does not depend on how many rows share a product.
     known = project(formula, relations, relation, known.double()).float()
@@ -58,7 +54,4 @@ def explain(formula: Formula, relations: Tables, heads: Tensor, relation: Tensor
     """Each component's weighted score for a triple: [n, D], [n], [n, D] -> [n, M]."""
     queries = build_queries(formula, relations, heads, relation, torch.ones_like(relation))
     tails = project(formula, relations, relation, tails)
-    return (
-        compare(formula.comparator, queries.vectors, tails[:, None])[..., 0]
-        + relations["weight"][relation].log()
-    )
+    return compare(formula.comparator, queries.vectors, tails[:, None])[..., 0] + relations["weight"][relation].log()

@@ -8,14 +8,10 @@ from kgdist.kernels.reference.scoring import score_own, score_shared
 from kgdist.kernels.spec import ADAGRAD_EPSILON, NONE, Chunks, Formula, Recipe, Tables
 
 
-def train_step(
-    formula: Formula, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks
-) -> Tensor:
+def train_step(formula: Formula, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks) -> Tensor:
     """Update the tables by the gradient of the chunks' summed loss, and return that loss."""
     device = entities["vector"].device
-    known, relation, side, answer, rival, negatives = (
-        torch.as_tensor(a, device=device).long() for a in chunks
-    )
+    known, relation, side, answer, rival, negatives = (torch.as_tensor(a, device=device).long() for a in chunks)
     real = known != NONE
     sizes = [known.shape[1]] * 3 + [negatives.shape[1]]
 
