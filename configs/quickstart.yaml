@@ -1,10 +1,5 @@
-# TransG on the demo graph. Entities that start far apart keep the meanings of `contains` apart.
+# TransG on the demo graph. Whatever is not set here has the model's default.
 model:
   name: transg
-  init_scale: 1.0
   max_components: 3
-optimizer:
-  learning_rate: 0.5
-epochs: 40
-validation:
-  every: 10
+epochs: 30

@@ -23,9 +23,19 @@ class ModelConfig(Section):
     reciprocal: bool = Field(False, description="Give each relation a second set of parameters to find heads.")
     init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
     max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
-    pretrain_epochs: int = Field(20, ge=0, description="Epochs of TransE that TransR starts from.")
-    max_components: int = Field(4, gt=0, description="The most components that a TransG relation may have.")
-    birth_interval: int = Field(2, gt=0, description="Epochs between TransG's births and new weights.")
+    pretrain_epochs: int = Field(20, ge=0, description="Epochs of each stage before the last, in TransR and CTransR.")
+    max_components: int = Field(
+        4, gt=0, description="The most components (TransG) or clusters (CTransR) of a relation."
+    )
+    form: Literal["default", "paper", "program"] = Field("default", description="TransG: how components are born.")
+    birth_interval: int = Field(2, gt=0, description="TransG: epochs between births and new weights.")
+    concentration: float = Field(0.05, gt=0, description="TransG's paper and program forms: beta.")
+    weights: Literal["counts", "gradient"] = Field("counts", description="TransG: how the weights are learned.")
+    variances: Literal["fixed", "learned"] = Field("fixed", description="TransG: the entities' variances.")
+    clustering: Literal["clouds", "affinity"] = Field("clouds", description="CTransR: how offsets are clustered.")
+    alpha: float = Field(0.01, ge=0, description="CTransR: the weight of a cluster's distance from its relation.")
+    slices: int = Field(4, gt=0, description="SLM and NTN: hidden units.")
+    similarity: Literal["kl", "likelihood"] = Field("kl", description="KG2E: how two Gaussians are compared.")
 
 
 class LossConfig(Section):
@@ -43,6 +53,7 @@ class NegativesConfig(Section):
     count: int = Field(400, gt=0, description="Shared negatives for each chunk.")
     chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
+    relations: int = Field(0, ge=0, description="Wrong relations for each chunk as well, as `kgdist extract` needs.")
 
     @property
     def sides(self) -> int:
@@ -60,11 +71,13 @@ class OptimizerConfig(Section):
 class PenaltyConfig(Section):
     name: Literal["l2", "n3"] = Field("l2", description="The penalty on the vectors of each query.")
     weight: float = Field(0.0, ge=0, description="Its weight.")
+    constraints: float = Field(0.0, ge=0, description="The weight of the soft constraints of TransH and TransR.")
 
 
 class ValidationConfig(Section):
     every: int = Field(5, ge=0, description="Epochs between validations; 0 for none.")
     limit: int = Field(2000, gt=0, description="The most validation triples to rank, a seeded sample.")
+    metric: Literal["mrr", "hits_at_10", "accuracy"] = Field("mrr", description="What picks the best epoch.")
     patience: int = Field(4, ge=0, description="Stop after this many validations without a gain; 0 never stops.")
 
 

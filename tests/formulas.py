@@ -1,41 +1,94 @@
 """Each model's score for one triple, written straight from its paper, and ranking by brute force."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 DISTANCES = {"l1": lambda x: np.abs(x).sum(), "l2": np.linalg.norm, "squared_l2": lambda x: (x**2).sum()}
 
 
-def transe(h, r, t, distance):
-    return -distance(h + r["vector"][0] - t)
+def as_complex(x):
+    return x[: len(x) // 2] + 1j * x[len(x) // 2 :]
 
 
-def transr(h, r, t, distance):
-    return -distance(h @ r["matrix"] + r["vector"][0] - t @ r["matrix"])
+def transg(h, r, t, norm, config):
+    learned = config.variances == "learned"
+    variance = h.variance + t.variance if learned else 1
+    normaliser = variance ** (config.dim / 2 if config.distance == "squared_l2" else config.dim)
+    terms = (pi * np.exp(-norm(h.vector + u - t.vector) / variance) for pi, u in zip(r.weight, r.vector, strict=True))
+    return np.log(sum(terms) / normaliser)
 
 
-def transg(h, r, t, distance):
-    return np.log(sum(pi * np.exp(-distance(h + u - t)) for pi, u in zip(r["weight"], r["vector"], strict=True)))
+def ctransr(h, r, t, norm, config):
+    c = min(np.flatnonzero(r.weight), key=lambda c: np.linalg.norm(t.anchor - h.anchor - r.centre[c]))
+    return (
+        -norm(h.vector @ r.matrix + r.vector[c] - t.vector @ r.matrix)
+        - config.alpha * ((r.vector[c] - r.vector[0]) ** 2).sum()
+    )
 
 
-def distmult(h, r, t, distance):
-    return (h * r["vector"][0] * t).sum()
+def transh(h, r, t, norm, config):
+    plane = np.eye(config.dim) - np.outer(r.normal, r.normal)
+    return -norm(plane @ h.vector + r.vector[0] - plane @ t.vector)
 
 
-def complex_(h, r, t, distance):
-    h, r, t = (x[: len(x) // 2] + 1j * x[len(x) // 2 :] for x in (h, r["vector"][0], t))
-    return (h * r * t.conj()).sum().real
+def kg2e(h, r, t, norm, config):
+    gap, s_e, s_r = h.vector - t.vector - r.vector[0], np.diag(h.variance + t.variance), np.diag(r.variance)
+    inverse, det = np.linalg.inv, np.linalg.det
+    if config.similarity == "likelihood":
+        return -(gap @ inverse(s_e + s_r) @ gap + np.log(det(s_e + s_r))) / 2
+    return -(np.trace(inverse(s_r) @ s_e) + gap @ inverse(s_r) @ gap - np.log(det(s_e) / det(s_r)) - config.dim) / 2
 
 
-FORMULAS = {"transe": transe, "transr": transr, "transg": transg, "distmult": distmult, "complex": complex_}
+def sme(join):
+    return lambda h, r, t, *_: (
+        (join(h.vector @ r.m1, r.vector[0] @ r.m2) + r.b1) @ (join(t.vector @ r.m3, r.vector[0] @ r.m4) + r.b2)
+    )
 
 
-def scorer(model, distance, entities, relations):
-    def score(head, relation, tail):
-        row = {name: np.asarray(table[relation], dtype=np.float64) for name, table in relations.items()}
-        h, t = (np.asarray(entities[index], dtype=np.float64) for index in (head, tail))
-        return FORMULAS[model](h, row, t, DISTANCES[distance])
+def ntn(h, r, t, *_):
+    bilinear = np.array([h.vector @ r.tensor[:, unit] @ t.vector for unit in range(len(r.output))])
+    return r.output @ np.tanh(bilinear + h.vector @ r.head_matrix + t.vector @ r.tail_matrix + r.bias)
 
-    return score
+
+FORMULAS = {
+    "transe": lambda h, r, t, norm, _: -norm(h.vector + r.vector[0] - t.vector),
+    "transr": lambda h, r, t, norm, _: -norm(h.vector @ r.matrix + r.vector[0] - t.vector @ r.matrix),
+    "transm": lambda h, r, t, norm, _: -r.scale * norm(h.vector + r.vector[0] - t.vector),
+    "transg": transg,
+    "ctransr": ctransr,
+    "transh": transh,
+    "rotate": lambda h, r, t, *_: -np.abs(as_complex(h.vector) * np.exp(1j * r.phase) - as_complex(t.vector)).sum(),
+    "distmult": lambda h, r, t, *_: (h.vector * r.vector[0] * t.vector).sum(),
+    "complex": lambda h, r, t, *_: (
+        (as_complex(h.vector) * as_complex(r.vector[0]) * as_complex(t.vector).conj()).sum().real
+    ),
+    "rescal": lambda h, r, t, *_: h.vector @ r.matrix @ t.vector,
+    "lfm": lambda h, r, t, *_: h.vector @ r.matrix @ t.vector,
+    "um": lambda h, r, t, norm, _: -norm(h.vector - t.vector),
+    "se": lambda h, r, t, norm, _: -norm(h.vector @ r.head_matrix - t.vector @ r.tail_matrix),
+    "sme": sme(np.add),
+    "sme-bilinear": sme(np.multiply),
+    "slm": lambda h, r, t, *_: r.output @ np.tanh(h.vector @ r.head_matrix + t.vector @ r.tail_matrix),
+    "ntn": ntn,
+    "kg2e": kg2e,
+}
+
+
+def scorer(config, entities, relations):
+    """A function of three ids, for a `ModelConfig` and its tables."""
+
+    def rows(tables, count):
+        arrays = {name: np.asarray(table, dtype=np.float64) for name, table in tables.items()}
+        return [
+            SimpleNamespace(
+                **{name.removeprefix("shared_"): a[0 if "shared_" in name else i] for name, a in arrays.items()}
+            )
+            for i in range(count)
+        ]
+
+    e, r = rows(entities, len(entities["vector"])), rows(relations, len(relations["weight"]))
+    return lambda h, relation, t: FORMULAS[config.name](e[h], r[relation], e[t], DISTANCES[config.distance], config)
 
 
 def brute_force_ranks(score, entities, triples, facts, reciprocal_offset=None):

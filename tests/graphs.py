@@ -26,6 +26,25 @@ def grid(size):
     ]
 
 
+def planted(size=10):
+    """Points of a cube, with relations of one, two and four meanings: {triple: the number of its meaning}."""
+    steps = {
+        "x": [(1, 0, 0)],
+        "y": [(0, 1, 0)],
+        "z": [(0, 0, 1)],
+        "one": [(1, 1, 0)],
+        "two": [(2, 0, 1), (0, -1, 2)],
+        "four": [(2, 1, 0), (-1, 2, 0), (0, -2, 1), (1, 0, -2)],
+    }
+    rng, meanings = random.Random(0), {}
+    for point, (relation, own) in product(product(range(size), repeat=3), steps.items()):
+        for meaning, step in enumerate(own):
+            end = tuple(a + b for a, b in zip(point, step, strict=True))
+            if all(0 <= x < size for x in end) and (len(own) == 1 or rng.random() < 0.6):
+                meanings[str(point), relation, str(end)] = meaning
+    return meanings
+
+
 def at_random(count, entities, relations, seed=0):
     rows = np.random.default_rng(seed).integers([entities, relations, entities], size=(count, 3))
     return sorted({(f"e{h}", f"r{r}", f"e{t}") for h, r, t in rows})
@@ -77,10 +96,12 @@ def checkpoint_bytes(run):
 
 
 def parameters(run, epoch=None):
-    """The entity vectors and the relation tables of an epoch, by default the last."""
+    """The entity tables and the relation tables of an epoch, by default the last."""
     folder = checkpoint_folder(run, epoch)
-    vectors = np.concatenate([load_file(path)["vector"] for path in sorted(folder.glob("entities-*"))])
-    return vectors, load_file(folder / "relations.safetensors")
+    parts = [load_file(path) for path in sorted(folder.glob("entities-*"))]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, load_file(
+        folder / "relations.safetensors"
+    )
 
 
 def cli(*arguments, **options):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -31,7 +32,8 @@ def test_import_train_evaluate_and_components(tmp_path):
 
     metrics = json.loads(run("evaluate run --json").stdout)
     assert metrics["filtered"]["mrr"] >= metrics["raw"]["mrr"]
-    assert f"{metrics['filtered']['mrr']:.4f}" in run("evaluate run").stdout
+    assert f"{metrics['filtered']['mrr']:.4f}" in run("evaluate run --by category").stdout
+    assert run("classify run").stdout.startswith("Accuracy 0.")
     for relation in json.loads(run("components run --json").stdout):
         assert sum(component["weight"] for component in relation["components"]) == pytest.approx(1)
         pair = relation["components"][0]["examples"][0]
@@ -59,7 +61,7 @@ def test_a_mistake_gets_one_line(command, message, grid, tmp_path):
 
 def test_help_names_every_model():
     text = cli("train", "--help").stdout
-    assert all(name in text for name in MODELS)
+    assert set(MODELS) <= set(re.split(r"[\s,.]+", re.sub(r"-\n +", "-", text)))
 
 
 @pytest.mark.parametrize(

@@ -33,13 +33,15 @@ def random_tables(rng, dim, components):
     return entities, relations
 
 
-def random_chunks(rng, count, size, negatives, projected):
+def random_chunks(rng, count, size, negatives, projected, components):
     known, answer, rival = rng.integers(ENTITIES, size=(3, count, size))
     relation = rng.integers(RELATIONS, size=(count, 1 if projected else size)) + np.zeros_like(known)
     known[np.arange(size) >= rng.integers(1, size + 1, size=(count, 1))] = NONE
     rival[(rng.random((count, size)) < rng.choice([0, 0.5, 1], size=(count, 1))) | (rival == answer)] = NONE
     side = rng.choice([-1, 1], size=(count, size))
-    arrays = known, relation, side, answer, rival, rng.integers(ENTITIES, size=(count, negatives))
+    chosen = np.where(rng.random((count, size)) < 0.3, rng.integers(components, size=(count, size)), NONE)
+    shared = rng.integers(ENTITIES, size=(count, negatives))
+    arrays = known, relation, side, answer, rival, chosen, shared, shared[:, :0]
     return Chunks(*(array.astype(np.int32) for array in arrays))
 
 
@@ -61,9 +63,22 @@ def test_steps_equal_autograd(operator, comparator, projected, loss):
         [(2, 1, 1, 1), (22, 7, 0, 3), (16, 5, 15, 2), (114, 18, 113, 1), (6, 9, 32, 4), (50, 3, 14, 1)]
     ):
         penalty, max_norm = Penalty(case % 2), float(rng.choice([1, np.inf]))
-        recipe = Recipe(loss, 0.7, 1.3, penalty, 0.02 * (case % 3), case > 2, 0.05, 0.03, 0.02, max_norm)
+        recipe = Recipe(
+            loss,
+            0.7,
+            1.3,
+            penalty,
+            0.02 * (case % 3),
+            case > 2,
+            0.05,
+            0.03,
+            0.02,
+            max_norm,
+            0.1 * (case % 2),
+            0.2 * (case > 0),
+        )
         tables = random_tables(rng, dim, components)
-        chunks = random_chunks(rng, 5, size, negatives, projected)
+        chunks = random_chunks(rng, 5, size, negatives, projected, components)
         fast = trained(CpuKernels(formula, threads=2), recipe, tables, chunks, 3)
         plain = trained(ReferenceKernels(formula), recipe, tables, chunks, 3)
         torch.testing.assert_close(fast, plain, rtol=1e-3, atol=3e-5)
@@ -73,7 +88,7 @@ def test_steps_equal_autograd(operator, comparator, projected, loss):
 def test_threads_do_not_change_a_bit(formula, loss, threads, seed):
     rng = np.random.default_rng(seed)
     recipe = Recipe(loss, 1.0, 1.0, Penalty.N3, 0.01, True, 0.1, 0.1, 0.01, np.inf)
-    tables, chunks = random_tables(rng, 24, 2), random_chunks(rng, 50, 20, 30, formula.projected)
+    tables, chunks = random_tables(rng, 24, 2), random_chunks(rng, 50, 20, 30, formula.projected, 2)
     one, many = (trained(CpuKernels(formula, count), recipe, tables, chunks, 4) for count in (1, threads))
     torch.testing.assert_close(one, many, rtol=0, atol=0)
 
@@ -92,8 +107,8 @@ def test_ranking_equals_the_reference(formula, components, count, candidates, se
 
     results = []
     for kernels in (CpuKernels(formula, threads=2), ReferenceKernels(formula)):
-        scores = kernels.answer_scores(queries, relations, answers)
-        results.append((scores, kernels.count_rivals(queries, relations, scores, table, 30, known)))
+        scores = kernels.answer_scores(queries, relations, {"vector": answers})
+        results.append((scores, kernels.count_rivals(queries, relations, scores, {"vector": table}, 30, known)))
     (fast_scores, fast_counts), (scores, counts) = results
     torch.testing.assert_close(fast_scores, scores, rtol=1e-4, atol=1e-4)
     assert (fast_counts != counts).any(dim=1).sum() <= 1  # rounding may turn one near tie
@@ -109,7 +124,7 @@ def test_a_score_that_is_not_finite_spoils_the_count(kernels, comparator, value)
     queries = build_queries(formula, relations, table[:5], torch.arange(5), torch.ones(5))
     table[17, 1] = value
     nothing = KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(0, int))
-    assert kernels(formula).count_rivals(queries, relations, torch.zeros(5), table, 0, nothing)[:, 0].isnan().all()
+    assert kernels(formula).count_rivals(queries, relations, torch.zeros(5), entities, 0, nothing)[:, 0].isnan().all()
 
 
 @numba.njit

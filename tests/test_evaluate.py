@@ -1,11 +1,13 @@
 import shutil
 
 import graphs
+import numpy as np
 import pytest
 from formulas import brute_force_ranks, scorer
 
 import kgdist
 from kgdist import KgdistError
+from kgdist.runs.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +21,30 @@ def run(grid, tmp_path_factory):
 def test_metrics_equal_brute_force_on_the_stored_files(workers, run, grid):
     entities, relations = graphs.parameters(run)
     facts = {triple for split in ("train", "valid", "test") for triple in graphs.stored_ids(grid, split)}
-    score = scorer("transg", "l2", entities, relations)
-    expected = brute_force_ranks(score, len(entities), graphs.stored_ids(grid, "test"), facts)
+    score = scorer(Run(run).config.model, entities, relations)
+    expected = brute_force_ranks(score, len(entities["vector"]), graphs.stored_ids(grid, "test"), facts)
     result = kgdist.evaluate(run, workers=workers)
     for kind, ranks in zip(("raw", "filtered"), expected, strict=True):
         hits = {f"hits_at_{k}": (ranks <= k).mean() for k in (1, 3, 10)}
         assert result[kind] == pytest.approx({"mrr": (1 / ranks).mean(), "mean_rank": ranks.mean(), **hits}, rel=1e-12)
+    relation = np.array([r for _, r, _ in graphs.stored_ids(grid, "test")])
+    for side, ranks in zip(("tail", "head"), expected[1], strict=True):
+        assert result["by_side"][side]["filtered"]["mean_rank"] == pytest.approx(ranks.mean())
+        for row, label in enumerate(graphs.labels(grid, "relations")):
+            assert result["by_relation"][label][side]["filtered"]["mean_rank"] == pytest.approx(
+                ranks[relation == row].mean()
+            )
+
+
+def test_relations_fall_into_categories(tmp_path):
+    pairs = {"1-1": ["ab", "cd"], "1-N": ["ab", "ac"], "N-1": ["ab", "cb"], "N-N": ["ab", "ad", "cb", "cd"]}
+    triples = [(head, name, tail) for name, own in pairs.items() for head, tail in own]
+    graphs.import_splits({"train": triples, "test": triples}, tmp_path / "data")
+    kgdist.train(data=tmp_path / "data", out=tmp_path / "run", dim=4, epochs=1)
+    result = kgdist.evaluate(tmp_path / "run")
+    for name, own in pairs.items():
+        assert result["by_relation"][name] == result["by_category"][name] | {"category": name}
+        assert result["by_category"][name]["triples"] == len(own)
 
 
 def test_a_limit_takes_the_same_sample_each_time(run):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from kgdist.config import Config
 from kgdist.data.dataset import Dataset
 from kgdist.kernels.cpu.membership import TripleSet
-from kgdist.kernels.spec import NONE, Side
+from kgdist.kernels.operators import translate
+from kgdist.kernels.spec import NONE, Comparator, Formula, Side
 from kgdist.training.loading import Resident
 from kgdist.training.sampling import Sampler
 
@@ -17,9 +18,11 @@ from kgdist.training.sampling import Sampler
 def sample(folder, settings, by_relation=False, irreflexive=False, repeats=1):
     dataset = Dataset(folder)
     triples = dataset.sample("train", None)
-    resident = Resident(triples, np.arange(dataset.partitions.entities, dtype=np.int32), TripleSet(triples))
-    sampler, marks = (Sampler(Config.from_settings(settings), dataset), np.full(2 * dataset.relations, irreflexive))
-    chunks = sampler.chunks(np.tile(triples, (repeats, 1)), resident, by_relation, marks, np.random.default_rng(0))
+    rows = np.arange(dataset.partitions.entities, dtype=np.int32)
+    resident = Resident(np.tile(triples, (repeats, 1)), rows, TripleSet(triples))
+    sampler, marks = Sampler(Config.from_settings(settings), dataset), np.full(2 * dataset.relations, irreflexive)
+    formula = Formula(translate, Comparator.L2, projected=by_relation)
+    chunks = sampler.chunks(resident, formula, marks, np.random.default_rng(0))
     queries = np.stack(chunks[:5], axis=-1)[chunks.known != NONE].tolist()
     return triples.tolist(), chunks, queries
 

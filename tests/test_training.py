@@ -21,7 +21,7 @@ def train(data, out, **options):
     return kgdist.train(data=data, out=out, settings=settings, **{"dim": 8, "epochs": 3} | options)
 
 
-@pytest.mark.parametrize("model", ["transg", "transr"])
+@pytest.mark.parametrize("model", ["transg", "ctransr", "sme"])
 @pytest.mark.parametrize("negatives", ["shared", "filtered"])
 @pytest.mark.parametrize(
     ("triples", "settings"),
@@ -206,3 +206,10 @@ def test_options_override_assignments_which_override_the_file(grid, tmp_path):
 def test_a_benchmark_config_is_the_same_work_for_every_model(path):
     configs = [configure(read_settings(path) | {"model.name": name}).settings() | {"model.name": ""} for name in MODELS]
     assert all(config == configs[0] for config in configs)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CONFIGS.glob("[pt]*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_shipped_config_is_valid_and_names_its_model(path):
+    assert path.name.startswith(configure(read_settings(path)).model.name + "-")

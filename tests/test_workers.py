@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import kgdist
+from kgdist.models import MODELS
 
 OPTIONS = (
     "--model",
@@ -123,6 +124,15 @@ def test_three_workers_with_partitions_on_disk_continue_a_run_of_one(grid, tmp_p
     assert len({epoch["queries"] for epoch in result["history"]}) == 1
     assert result["history"][-1]["most_entities_in_a_worker"] <= 40
     assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.85
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in ("ctransr", "sme") else pytest.mark.slow) for name in MODELS]
+)
+def test_every_model_learns_on_two_workers(name, grid, tmp_path):
+    settings = {"batch_size": 100, "model.pretrain_epochs": 4, "validation.every": 0}
+    kgdist.train(data=grid, out=tmp_path, model=name, dim=32, epochs=15, workers=2, settings=settings)
+    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.4  # chance is 0.07
 
 
 def test_idle_workers_finish(tmp_path):

@@ -14,6 +14,7 @@ loss:
 negatives:
   kind: filtered
   side: bern
+  count: 1
   chunk_size: 200
 optimizer:
   name: sgd
@@ -23,6 +24,7 @@ optimizer:
 penalty:
   name: l2
   weight: 0
+  constraints: 0
 validation:
   every: 0
 checkpoint:

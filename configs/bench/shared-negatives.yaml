@@ -20,6 +20,7 @@ optimizer:
 penalty:
   name: l2
   weight: 0
+  constraints: 0
 validation:
   every: 0
 checkpoint:

@@ -12,6 +12,8 @@ _FINDINGS = {
     "with_unseen_entity": "with an entity that train lacks",
     "false_rows": "more marked false, kept for classification",
 }
+_ENDS = ("head", "tail")
+_QUALITY = {"mrr": "MRR", "accuracy": "accuracy"}
 _METRICS = {"mrr": "MRR", "hits_at_1": "Hits@1", "hits_at_3": "Hits@3", "hits_at_10": "Hits@10"}
 
 
@@ -33,31 +35,60 @@ def import_lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def train_lines(result: dict[str, Any]) -> Iterator[str]:
     best = result["best"]
-    quality = f", with valid MRR {best['valid']['mrr']:.4f}" if "valid" in best else ""
+    valid = best.get("valid", {})
+    quality = "".join(f", with valid {title} {valid[key]:.4f}" for key, title in _QUALITY.items() if key in valid)
     yield f"{result['run']} keeps epoch {best['epoch']} of {best['stage']}{quality}."
 
 
-def evaluate_lines(result: dict[str, Any]) -> Iterator[str]:
+def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
     yield (
         f"{result['stage']}, epoch {result['epoch']}: {result['triples']:,} {result['split']} triples "
         f"({result['with_unseen_entity']:,} with an entity unseen in training), {result['candidates']:,} entities"
     )
     yield f"Protocol: {result['protocol']}."
-    yield f"{'':8}" + "".join(f"{title:>9}" for title in _METRICS.values()) + f"{'mean rank':>12}"
-    for kind in ("filtered", "raw"):
-        yield (
-            f"{kind:8}"
-            + "".join(f"{result[kind][key]:9.4f}" for key in _METRICS)
-            + f"{result[kind]['mean_rank']:12,.1f}"
-        )
+    rows = [(kind, result[kind]) for kind in ("filtered", "raw")]
+    for name, part in result[f"by_{by}"].items() if by else ():
+        if by == "side":
+            rows.append((f"{name}s, filtered", part["filtered"]))
+        else:
+            rows += [
+                (f"{_plain(name)} ({part['triples']:,}) {side}s, filtered", part[side]["filtered"]) for side in _ENDS
+            ]
+    yield "".join(f"{title:>9}" for title in _METRICS.values()) + f"{'mean rank':>12}"
+    for title, metrics in rows:
+        yield "".join(f"{metrics[key]:9.4f}" for key in _METRICS) + f"{metrics['mean_rank']:12,.1f}  {title}"
+
+
+def classify_lines(result: dict[str, Any]) -> Iterator[str]:
+    made = result["made_negatives"]["test"]
+    origin = f", {made:,} of them made false ones" if made else ""
+    yield f"Accuracy {result['accuracy']:.4f} on {result['triples']:,} test triples{origin}."
+    for name, part in result["by_relation"].items():
+        yield f"{part['accuracy']:9.4f}  {_plain(name)} ({part['triples']:,})"
 
 
 def component_lines(relations: list[dict[str, Any]]) -> Iterator[str]:
     for relation in relations:
         yield _plain(relation["relation"])
         for component in relation["components"]:
-            pairs = (f"{_plain(pair['head'])} -> {_plain(pair['tail'])}" for pair in component["examples"])
-            yield f"  {component['weight']:4.0%}  {'; '.join(pairs)}"
+            pairs = (
+                " -> ".join(_plain(pair.get(f"{end}_name", pair[end])) for end in _ENDS)
+                for pair in component["examples"]
+            )
+            yield f"  {component['weight']:4.0%} {component['size']:>8,} triples  {'; '.join(pairs)}"
+
+
+def extract_lines(result: dict[str, Any]) -> Iterator[str]:
+    yield f"{result['pairs']:,} pairs gave {result['facts']:,} new facts, ranked in {result['out']}/facts.csv."
+    if "pairs_in_graph" in result:
+        yield (
+            f"The graph model knows both entities of {result['pairs_in_graph']:,} pairs. "
+            f"It was trained on {result['pairs_trained_on']:,} of them, which the curves leave out."
+        )
+    for name, area in result["average_precision"].items():
+        yield f"Average precision, {name}: {area:.4f}"
+    for fact in result["best"]:
+        yield f"{fact['score']:9.3f}  " + "  ".join(_plain(fact[part]) for part in ("head", "relation", "tail"))
 
 
 def _plain(label: str) -> str:

@@ -13,6 +13,7 @@ class ReadOptions:
     columns: tuple[str, ...] | None = None  # names, or positions from 1
     header: bool | None = None  # None to tell from the first row
     has_truth: bool = False  # whether a fourth column may mark rows as true or false
+    fewest_columns: int = 3
 
     @property
     def by_name(self) -> bool:
@@ -46,7 +47,7 @@ def choose_columns(origin: str, first_row: Sequence[str], is_header: bool, optio
         raise KgdistError(f"{origin} needs columns for head, relation and tail, and has only: {found}.")
     fourth = options.has_truth and width == 4
     if options.columns:
-        positions = [_position(column, first_row if is_header else (), width) for column in options.columns]
+        positions = [find_column(column, first_row if is_header else (), width) for column in options.columns]
         if -1 in positions:
             missing = options.columns[positions.index(-1)]
             raise KgdistError(f"{origin} has no column {missing!r}. Its {width} columns are: {found}.")
@@ -59,7 +60,7 @@ def choose_columns(origin: str, first_row: Sequence[str], is_header: bool, optio
     return positions + [i for i in range(4) if fourth and i not in positions]
 
 
-def _position(column: str, names: Sequence[str], width: int) -> int:
+def find_column(column: str, names: Sequence[str], width: int) -> int:
     if column.isdecimal():
         return int(column) - 1 if 1 <= int(column) <= width else -1
     if column in names:

@@ -31,19 +31,30 @@ def to_triples(table: pa.Table) -> Triples:
     return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1)
 
 
+def reverse(triples: Triples, relations: int) -> Triples:
+    """(t, r', h), where r' is the row of the reciprocal of r."""
+    return triples[:, ::-1] + np.array([0, relations, 0], dtype=np.int32)
+
+
+def fan_outs(relations: pa.Table) -> np.ndarray:
+    """[2, relations] tails per head and heads per tail in train; 1 for a relation that it lacks."""
+    triples, heads, tails = (relations[name].to_numpy().clip(min=1) for name in ("triples", "heads", "tails"))
+    return np.stack([triples / heads, triples / tails])
+
+
 def read_table(folder: Folder, name: str, *columns: str) -> pa.Table:
     with folder.parquet(name) as file:
         return file.read(list(columns) or None, use_threads=False)
 
 
-def read_labels(folder: Folder, name: str, ids: np.ndarray) -> dict[int, str]:
-    """The labels of some ids of a vocabulary, which need not fit in memory."""
+def read_labels(folder: Folder, name: str, ids: np.ndarray, column: str = "label") -> dict[int, str]:
+    """The labels or names of some ids of a vocabulary, which need not fit in memory."""
     labels: dict[int, str] = {}
     ids, first = np.unique(ids), 0
     with folder.parquet(name) as file:
-        for batch in file.iter_batches(columns=["label"]):
+        for batch in file.iter_batches(columns=[column]):
             inside = ids[slice(*ids.searchsorted([first, first + len(batch)]))]
-            labels.update(zip(inside.tolist(), batch["label"].take(inside - first).to_pylist(), strict=True))
+            labels.update(zip(inside.tolist(), batch[column].take(inside - first).to_pylist(), strict=True))
             first += len(batch)
     return labels
 
@@ -83,6 +94,9 @@ class Dataset:
         """[relations] a count over train: `triples`, distinct `heads` or `tails`, `mirrored` or `loops`."""
         return self._relation_table[column].to_numpy()
 
+    def fan_outs(self) -> np.ndarray:
+        return fan_outs(self._relation_table)
+
     def facts(self, split: str) -> Iterator[Triples]:
         """The true triples of a split, a file at a time."""
         if split == "train":
@@ -91,6 +105,11 @@ class Dataset:
         else:
             table = read_table(self.folder, f"{split}.parquet")
             yield to_triples(table.filter(table["truth"]))
+
+    def falsehoods(self, split: str) -> Triples:
+        """The triples of valid or test that are marked false."""
+        table = read_table(self.folder, f"{split}.parquet")
+        return to_triples(table)[~table["truth"].to_numpy()]
 
     def sample(self, split: str, limit: int | None) -> Triples:
         """The true triples of a split: all of them, or `limit` that are the same at every call."""

@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgdist.data import dataset
+from kgdist.data.benchmarks import fetch_benchmark
 from kgdist.data.columns import ReadOptions, parse_columns
+from kgdist.data.names import read_names
 from kgdist.data.partitions import MAX_PARTITIONS, Partitions, default_partition_count
 from kgdist.data.sources import Source, list_files, open_source
 from kgdist.data.staging import Staging, open_staging
@@ -20,11 +22,13 @@ SMALLEST_ROW_GROUP, LARGEST_ROW_GROUP = 1 << 12, 1 << 18
 
 
 def import_triples(
-    train: Source,
+    train: Source = None,
     *,
     out: Location,
     valid: Source = None,
     test: Source = None,
+    benchmark: str | None = None,
+    names: Source = None,
     columns: str | Sequence[str | int] | None = None,
     header: bool | None = None,
     partitions: int | None = None,
@@ -32,23 +36,30 @@ def import_triples(
     """Make a dataset in the folder `out`, and return its counts and what was found in it.
 
     A source is a file, folder or glob at any fsspec URL, an Arrow table, or a pandas or Polars frame.
+    `benchmark` names a standard graph to download in place of the three sources.
+    `names` is a source with the entities' labels and readable names.
     `columns` names the head, relation and tail columns, or gives their positions from 1.
     `header` says whether text files have one; by default their first row tells.
     """
     sources = {split: s for split, s in zip(dataset.SPLITS, (train, valid, test), strict=True) if s is not None}
+    if bool(sources) == bool(benchmark) or (sources and train is None):
+        raise KgdistError("Give either --train, with --valid and --test if you have them, or a benchmark's name.")
+    if benchmark:
+        sources, header = fetch_benchmark(benchmark), False
     chosen, folder = parse_columns(columns), Folder(out)
     if partitions is not None and not 1 <= partitions <= MAX_PARTITIONS:
         raise KgdistError(f"--partitions must be between 1 and {MAX_PARTITIONS}, and is {partitions}.")
-    for source in sources.values():
+    for source in (*sources.values(), names):
         if isinstance(source, str | os.PathLike):
             list_files(source)  # so that a missing test file does not wait for train to be read
-    if (names := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(names):
+    if (held := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(held):
         raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
 
     with open_staging() as staging:
         for split, source in sources.items():
-            for part in open_source(split, source, ReadOptions(chosen, header, has_truth=split != "train")):
-                staging.add(split, part)
+            options = ReadOptions(chosen, header, has_truth=split != "train")
+            for part in open_source(split, source, options):
+                staging.add(split, part, options)
         if not (train_rows := staging.count("raw_train")):
             raise KgdistError(f"{train if isinstance(train, str | os.PathLike) else 'Train'} holds no triples.")
         staging.refuse_hidden_headers()
@@ -57,6 +68,11 @@ def import_triples(
             raise KgdistError(f"The graph has {entities:,} entities, and the limit is {MAX_ENTITIES:,}.")
         layout = Partitions(entities, min(entities, partitions or default_partition_count(entities)))
         staging.encode(layout)
+        if names is not None:
+            origin = str(names) if isinstance(names, str | os.PathLike) else "The names table"
+            staging.add_names(origin, read_names(names))
+            if not staging.count("entities JOIN names USING (label)"):
+                raise KgdistError(f"{origin} names no entity of the graph. It needs labels first, and then names.")
         summary = _summarise(staging, layout, relations, train_rows)
         if not folder.has(dataset.MANIFEST):
             with writing(str(folder)):
@@ -75,6 +91,7 @@ def _summarise(staging: Staging, layout: Partitions, relations: int, train_rows:
         "triples": triples,
         "partitions": layout.count,
         "unseen_entities": staging.count("entities WHERE degree = 0"),
+        "named_entities": staging.count("entities JOIN names USING (label)"),
         "findings": {"train": {"repeats": train_rows - triples["train"]}, **findings},
         "fingerprint": staging.fingerprint(),
     }

@@ -24,7 +24,7 @@ def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Tab
     """Tables of head, relation, tail and truth. Blank rows are left out, and any other flaw is an error."""
     has_false, stray = False, None
     for columns, place in batches:
-        texts = [_as_text(column, place) for column in columns]
+        texts = [as_text(column, place) for column in columns]
         blank = [pc.or_kleene(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts]
         filled = pc.invert(reduce(pc.and_, blank))
         for name, is_blank in zip(COLUMNS, blank, strict=False):
@@ -47,7 +47,7 @@ def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Tab
         yield pa.table([*texts[:3], truth], names=[*COLUMNS, "truth"]).filter(filled)
 
 
-def _as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
+def as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)  # pandas' mark for a missing value
     try:

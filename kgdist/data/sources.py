@@ -1,11 +1,11 @@
-"""Turns files, folders, globs and in-memory tables into checked batches of labelled triples."""
+"""Turns files, folders, globs and in-memory tables into batches of rows."""
 
 import lzma
 import os
 import posixpath
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +15,8 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgdist.data.columns import ReadOptions, choose_columns
-from kgdist.data.rows import Rows, check_rows
+from kgdist.data.columns import ReadOptions
+from kgdist.data.rows import Rows
 from kgdist.data.text import find_layout, read_rows
 from kgdist.errors import KgdistError
 from kgdist.storage import reading, resolve
@@ -31,15 +31,16 @@ class Part:
     """One file or table."""
 
     origin: str
-    batches: Iterator[pa.Table]  # head, relation, tail, truth
-    may_hide_header: bool = False  # its first row was taken for a triple on no one's word
+    first_row: list[str]  # the header, if there is one
+    is_header: bool
+    read: Callable[[list[int]], Iterator[Rows]]  # the columns at some positions, without the header
 
 
-def open_source(split: str, source: Source, options: ReadOptions) -> Iterator[Part]:
+def open_source(role: str, source: Source, options: ReadOptions) -> Iterator[Part]:
     """The parts of a source. Each must be read before the next is asked for."""
     if not isinstance(source, str | os.PathLike):
-        table = _to_table(split, source)
-        yield _typed_part(f"The {split} table", table.schema, table.to_batches(BATCH_ROWS), options)
+        table = _to_table(role, source)
+        yield _typed_part(f"The {role} table", table.schema, table.to_batches(BATCH_ROWS))
         return
     fs, paths = list_files(source)
     for path in paths:
@@ -47,7 +48,7 @@ def open_source(split: str, source: Source, options: ReadOptions) -> Iterator[Pa
             is_parquet = file.read(4) == b"PAR1" and b"PAR1" in fs.cat_file(path, -4)
             if is_parquet:
                 parquet = pq.ParquetFile(file)
-                yield _typed_part(path, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS), options)
+                yield _typed_part(path, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS))
         if not is_parquet:
             yield from _text_part(fs, path, options)
 
@@ -70,21 +71,20 @@ def list_files(source: Source) -> tuple[fsspec.AbstractFileSystem, list[str]]:
     return fs, sorted(set(paths))
 
 
-def _to_table(split: str, source: Source) -> pa.Table:
+def _to_table(role: str, source: Source) -> pa.Table:
     try:
         return pa.table(source)
     except (TypeError, ValueError, pa.ArrowException) as error:
-        raise KgdistError(f"The {split} source is neither a path nor a table of labels: {error}") from error
+        raise KgdistError(f"The {role} source is neither a path nor a table of labels: {error}") from error
 
 
-def _typed_part(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], options: ReadOptions) -> Part:
+def _typed_part(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Part:
     names = [name for name in schema.names if not name.startswith("__index_level_")]  # a pandas index
-    positions = choose_columns(origin, names, True, options)
 
     def place(first: int, index: int) -> str:
         return f"{origin}, row {first + index}"
 
-    def rows() -> Iterator[Rows]:
+    def rows(positions: list[int]) -> Iterator[Rows]:
         first = 1
         with reading(origin):
             for batch in batches:
@@ -93,7 +93,7 @@ def _typed_part(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch
 
     if len(set(names)) < len(names):
         raise KgdistError(f"{origin} has two columns of one name: {', '.join(names)}.")
-    return Part(origin, check_rows(rows(), options))
+    return Part(origin, names, True, rows)
 
 
 def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -> Iterator[Part]:
@@ -102,7 +102,7 @@ def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -
             return pa.CompressedInputStream(fs.open(path, "rb"), "zstd")
         return fs.open(path, "rb", compression=fsspec.utils.infer_compression(path))
 
-    def rows() -> Iterator[Rows]:
+    def rows(positions: list[int]) -> Iterator[Rows]:
         assert layout is not None
         with _decoding(path), open_text() as file:
             yield from read_rows(path, file, layout, positions)
@@ -112,9 +112,7 @@ def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -
             _require_one_member(fs, path)
         layout = find_layout(path, file, options)
     if layout is not None:
-        positions = choose_columns(path, layout.first_row, layout.is_header, options)
-        batches = check_rows(rows(), options)
-        yield Part(path, batches, may_hide_header=options.header is None and not layout.is_header)
+        yield Part(path, layout.first_row, layout.is_header, rows)
 
 
 @contextmanager

@@ -5,15 +5,17 @@ Users' text reaches DuckDB only as Arrow data and as bound parameters.
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from kgdist.data.columns import ReadOptions, choose_columns
 from kgdist.data.dataset import COLUMNS, SPLITS
 from kgdist.data.partitions import Partitions
+from kgdist.data.rows import check_rows
 from kgdist.data.sources import Part
 from kgdist.errors import KgdistError
 
@@ -43,15 +45,26 @@ class Staging:
         self._db.execute("SET enable_progress_bar = false")
         for split in SPLITS:
             self._db.execute(f"CREATE TABLE raw_{split} (head TEXT, relation TEXT, tail TEXT, truth BOOL)")
+        self._db.execute("CREATE TABLE names (label TEXT, name TEXT)")
         self._db.execute("CREATE VIEW raw AS FROM raw_train UNION ALL FROM raw_valid UNION ALL FROM raw_test")
 
-    def add(self, split: str, part: Part) -> None:
-        is_first = part.may_hide_header
-        for batch in part.batches:
-            if is_first and len(batch):
+    def add(self, split: str, part: Part, options: ReadOptions) -> None:
+        positions = choose_columns(part.origin, part.first_row, part.is_header, options)
+        may_be_header = options.header is None and not part.is_header
+        for batch in check_rows(part.read(positions), options):
+            if may_be_header and len(batch):
                 self._suspects.append((split, part.origin, [batch[name][0].as_py() for name in COLUMNS]))
-                is_first = False
+                may_be_header = False
             self._db.from_arrow(batch).insert_into(f"raw_{split}")
+
+    def add_names(self, origin: str, batches: Iterable[pa.Table]) -> None:
+        for batch in batches:
+            self._db.from_arrow(batch).insert_into("names")
+        self._db.execute(
+            "CREATE OR REPLACE TABLE names AS SELECT DISTINCT * FROM names WHERE label <> '' AND name <> ''"
+        )
+        if twice := self._value("SELECT min(label) FROM (SELECT label FROM names GROUP BY label HAVING count(*) > 1)"):
+            raise KgdistError(f"{origin} gives {twice!r} two different names.")
 
     def count(self, table: str) -> int:
         return self._value(f"SELECT count(*) FROM {table}")
@@ -124,6 +137,7 @@ class Staging:
         mixed = f"sum(({triple})::HUGEINT * ({triple}))"
         sums = [f"SELECT bit_xor(md5_number(id || ' ' || label)) FROM {name}" for name in ("entities", "relations")]
         sums += [f"SELECT {mixed} FROM train", "SELECT max(part) FROM entities"]
+        sums += ["SELECT bit_xor(md5_number(id || ' ' || name)) FROM entities JOIN names USING (label)"]
         sums += [f"SELECT {mixed} FROM {split} WHERE {side} truth" for split in SPLITS[1:] for side in ("", "NOT")]
         return hashlib.sha256(repr([self._value(query) for query in sums]).encode()).hexdigest()
 
@@ -145,7 +159,9 @@ class Staging:
         return found
 
     def entity_table(self) -> pa.RecordBatchReader:
-        return self._db.sql("SELECT label, degree FROM entities ORDER BY id").to_arrow_reader(BATCH_ROWS)
+        return self._db.sql(
+            "SELECT label, name, degree FROM entities LEFT JOIN names USING (label) ORDER BY id"
+        ).to_arrow_reader(BATCH_ROWS)
 
     def relation_table(self) -> pa.Table:
         def distinct(columns: str, name: str) -> str:

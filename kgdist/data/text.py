@@ -49,11 +49,11 @@ def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | 
     if not (lines := list(islice(lines, SAMPLE_LINES))):
         return None
 
-    separator = _find_separator(origin, [line for _, line in lines])
+    separator = _find_separator(origin, [line for _, line in lines], options.fewest_columns)
     # In tab-separated text a quote is part of the label, unless the writer has quoted every field.
     quoted = separator != "\t" or all(_all_quoted(line.split("\t")[:3]) for _, line in lines[-2:])
     rows = [(number, _split(line, separator, quoted)) for number, line in lines]
-    number, row = next(((n, row) for n, row in rows if sum(map(bool, row)) >= 3), rows[0])
+    number, row = next(((n, row) for n, row in rows if sum(map(bool, row)) >= options.fewest_columns), rows[0])
     is_header = options.header if options.header is not None else options.by_name or bool(usual_positions(row))
     spaced = [field.startswith(" ") for _, fields in rows for field in fields[1:]]
     if len(rows) > 1 and 2 * sum(spaced) > len(spaced):
@@ -61,7 +61,11 @@ def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | 
             f"{origin} has spaces after its {SEPARATORS[separator]}s, which would become part of the labels. "
             "Remove those spaces."
         )
-    used = max(3, *(position for _, fields in rows for position, field in enumerate(fields, 1) if field), 0)
+    used = max(
+        options.fewest_columns,
+        *(position for _, fields in rows for position, field in enumerate(fields, 1) if field),
+        0,
+    )
     return Layout(separator, quoted, row[:used], len(row), is_header, number if is_header else 0)
 
 
@@ -123,12 +127,12 @@ def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]
             raise
 
 
-def _find_separator(origin: str, lines: list[str]) -> str:
-    """The separator that cuts the most lines into the same three or more fields. A tab wins over the others."""
+def _find_separator(origin: str, lines: list[str], fewest: int) -> str:
+    """The separator that cuts the most lines into equally many fields, `fewest` or more. A tab comes first."""
 
     def agreement(separator: str) -> int:
         widths = Counter(len(_split(line, separator, separator != "\t")) for line in lines)
-        return max((count for width, count in widths.items() if width >= 3), default=0)
+        return max((count for width, count in widths.items() if width >= fewest), default=0)
 
     if 2 * sum("\t" in line for line in lines) >= len(lines):
         return "\t"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from kgdist.distributed.components import Arrays
 from kgdist.distributed.store import RelationStore
 from kgdist.errors import KgdistError
+from kgdist.meanings.components import Arrays
 
 SMALLEST_OBJECT_STORE = 1 << 28
 LONGEST_PARENT = 28  # Ray keeps sockets in its folder, and their paths must be short

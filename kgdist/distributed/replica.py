@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from kgdist.distributed.actor import relation_actor
-from kgdist.distributed.components import Sample
 from kgdist.distributed.store import Change, Patch, RelationStore
 from kgdist.distributed.team import Team
-from kgdist.kernels.spec import Formula, Tables
+from kgdist.kernels.spec import NONE, SHARED, Chunks, Formula, FreeFormula, Tables
+from kgdist.meanings.components import Rule, Sample
 
 
 @contextmanager
@@ -30,30 +30,41 @@ class Replica:
     def __init__(self, team: Team, store: RelationStore | None, tables: Tables) -> None:
         self.team, self.tables = team, tables
         self._store = store
-        self._uses = np.zeros(len(tables["vector"]), dtype=np.int64)
+        self._uses = np.zeros(len(tables["weight"]), dtype=np.int64)
 
     @property
     def store(self) -> RelationStore:
         assert self._store is not None, "only the leader has the store"
         return self._store
 
-    def note_uses(self, relation_rows: np.ndarray) -> None:
-        self._uses += np.bincount(relation_rows, minlength=len(self._uses))
+    def note_uses(self, chunks: Chunks) -> int:
+        """Remember which rows the chunks have trained. Returns their number of queries."""
+        trained = chunks.relation[chunks.known != NONE]
+        self._uses += np.bincount(np.concatenate([trained, chunks.rival_relations.ravel()]), minlength=len(self._uses))
+        return len(trained)
 
-    def merge(self, formula: Formula) -> None:
+    def merge(self, formula: Formula | FreeFormula) -> None:
         """Send the rows trained since the last merge, with their optimiser state, and take the merged rows."""
-        trained = ("vector", "matrix") if formula.projected else ("vector",)
-        index = np.flatnonzero(self._uses)
-        tables = {
-            name: self.tables[name][index].cpu().numpy() for base in trained for name in (base, f"{base}_adagrad")
-        }
-        change = Change(Patch(index, tables), self._uses[index])
+        trained = [name for name in self.tables if f"{name}_adagrad" in self.tables]
+        if isinstance(formula, Formula) and not formula.projected:
+            trained = ["vector"]  # matrices may be waiting for a later stage
+        self._merge([name for name in trained if not name.startswith(SHARED)], self._uses)
+        self._merge([name for name in trained if name.startswith(SHARED)], self._uses.sum(keepdims=True))
         self._uses[:] = 0
-        self._take(self.team.decide(change, lambda changes: self.store.merge(changes)))
 
-    def revise(self, samples: list[Sample], symmetric: np.ndarray, rng: np.random.Generator) -> None:
+    def _merge(self, names: list[str], uses: np.ndarray) -> None:
+        if names:
+            rows = np.flatnonzero(uses)
+            tables = {
+                name: self.tables[name][rows].cpu().numpy() for base in names for name in (base, f"{base}_adagrad")
+            }
+            self._take(
+                self.team.decide(Change(Patch(rows, tables), uses[rows]), lambda changes: self.store.merge(changes))
+            )
+
+    def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> None:
         def revise(all_samples: list[list[Sample]]) -> Patch:
-            return self.store.revise([sample for own in all_samples for sample in own], symmetric, rng)
+            return self.store.revise(rule, [sample for own in all_samples for sample in own], rng)
 
         self._take(self.team.decide(samples, revise))
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from kgdist.data.partitions import Partitions
 from kgdist.distributed.schedule import Group, Round
@@ -96,15 +95,18 @@ class EntityShards:
             elif self._owner.get(partition, partition % self.team.size) == self.team.rank:
                 yield (partition, self._shelf[partition] if partition in self._owner else self._source(partition))
 
-    def vectors(self, ids: np.ndarray) -> Tensor:
-        """[n] ids -> [n, D], wherever they are. All workers call this together, with the same ids."""
+    def gather(self, ids: np.ndarray) -> Tables:
+        """Some entities' rows, less the optimiser's, wherever they are. All workers call this with the same ids."""
         distinct, position = np.unique(ids, return_inverse=True)
         edges = distinct.searchsorted(self.partitions.starts)
-        found = self._allocate(len(distinct), self.device)["vector"]
+        found = {
+            name: table for name, table in self._allocate(len(distinct), self.device).items() if "_adagrad" not in name
+        }
         for partition, tables in self.held():
             inside = slice(edges[partition], edges[partition + 1])
-            found[inside] = tables["vector"][distinct[inside] - self.partitions.starts[partition]]
-        return self.team.sum(found)[position]
+            for name, table in found.items():
+                table[inside] = tables[name][distinct[inside] - self.partitions.starts[partition]]
+        return {name: self.team.sum(table)[position] for name, table in found.items()}
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         """The entities in some rows of the arena."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgdist.distributed.components import Arrays, Sample, revise_components
+from kgdist.meanings.components import Arrays, Rule, Sample, apply_rule
 
 
 class Patch(NamedTuple):
@@ -42,9 +42,7 @@ class RelationStore:
             self._tables[name][index] = mean
         return Patch(index, merged)
 
-    def revise(self, samples: list[Sample], symmetric: np.ndarray, rng: np.random.Generator) -> Patch:
-        """Reweigh, prune and create TransG's components, going by the workers' samples."""
-        sample = Sample(*map(np.concatenate, zip(*samples, strict=True)))
-        revise_components(self._tables, sample, symmetric, rng)
-        index = np.unique(sample.relation)
-        return Patch(index, {name: table[index] for name, table in self._tables.items()})
+    def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> Patch:
+        """Create, reweigh and prune components by the workers' samples, and return the relations in those."""
+        rows = apply_rule(rule, self._tables, Sample(*map(np.concatenate, zip(*samples, strict=True))), rng)
+        return Patch(rows, {name: table[rows] for name, table in self._tables.items() if "matrix" not in name})

@@ -20,10 +20,11 @@ class Trained:
 
     def __init__(self, run: Run, team: Team) -> None:
         self.checkpoint = team.lead(run.chosen)
-        self.model = build_model(run.config.model)
+        whole, self.epoch = build_model(run.config), self.checkpoint.history[-1]
+        self.model = next(stage.model for stage in whole.stages(0) if stage.model.name == self.epoch["stage"])
         device = team.device("cpu" if run.config.device == "cpu" else "auto")
         self.relations = {name: table.to(device) for name, table in self.checkpoint.relations().items()}
-        empty = self.model.new_entities(0, np.random.default_rng(0))
+        empty = whole.new_entities(0, np.random.default_rng(0))
         self.shards = EntityShards(team, run.partitions, self.checkpoint.entities, empty, device)
 
 
@@ -46,7 +47,14 @@ class Graph:
 
     def sample(self, split: str, limit: int | None) -> Triples:
         """See `Dataset.sample`. The run must know every label in it."""
-        original = self.dataset.sample(split, limit)
+        if not self.dataset.triples[split]:
+            raise KgdistError(f"{self.dataset.folder} has no {split} triples. Import some with --{split}.")
+        return self._require_known(self.dataset.sample(split, limit), split)
+
+    def falsehoods(self, split: str) -> Triples:
+        return self._require_known(self.dataset.falsehoods(split), split)
+
+    def _require_known(self, original: Triples, split: str) -> Triples:
         triples = self._translate(original)
         rows, columns = np.nonzero(triples == NONE)
         if len(rows):

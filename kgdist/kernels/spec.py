@@ -6,12 +6,15 @@ C queries a chunk, N negatives shared by a chunk.
     entities    vector [rows, D]   vector_adagrad [rows]
     relations   vector [R, M, D]   vector_adagrad [R, M]   weight [R, M], 0 where a component is unused
                 matrix [R, D, D]   matrix_adagrad [R]      in projected models only
+
+A `FreeFormula` may have other tables. A table is trained if it has `_adagrad` beside it, and a relation table
+whose name starts with `shared_` has one row, which serves all relations.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -19,7 +22,8 @@ from torch import Tensor
 Tables = dict[str, Tensor]
 Operator = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-NONE = -1  # in place of an entity: padding, or no rival
+SHARED = "shared_"
+NONE = -1  # in place of an index: padding, no rival, or no chosen component
 MASKED = -1e30  # the score of a negative that does not count
 MIN_SQUARED_DISTANCE = 1e-8  # keeps the slope of the square root finite
 ADAGRAD_EPSILON = 1e-10
@@ -62,6 +66,37 @@ class Formula:
     projected: bool = False
 
 
+class Rows:
+    """Some rows of named tables, as attributes. A table is fetched when it is first asked for."""
+
+    def __init__(self, fetch: Callable[[str], Tensor]) -> None:
+        self._fetch = fetch
+
+    def __getattr__(self, name: str) -> Tensor:
+        value = self.__dict__[name] = self._fetch(name)
+        return value
+
+
+class FreeFormula(Protocol):
+    """Any score that torch can differentiate. It is given one relation at a time.
+
+    The tables of `h` and `t` have two leading dimensions, which broadcast against each other.
+    """
+
+    @property
+    def is_complex(self) -> bool: ...
+
+    def score(self, h: Rows, r: Rows, t: Rows) -> Tensor: ...
+
+    def penalty(self, h: Rows, r: Rows, t: Rows) -> Tensor | float:
+        """What is added to the loss of each true triple."""
+
+    def extra_margin(self, r: Rows) -> float: ...
+
+    def constrain(self, name: str, rows: Tensor) -> Tensor:
+        """What the rows [n, width] of a table become after an update."""
+
+
 class Recipe(NamedTuple):
     """How scores become a loss, and gradients an update."""
 
@@ -75,12 +110,14 @@ class Recipe(NamedTuple):
     relation_rate: float
     matrix_rate: float
     max_norm: float  # infinite for no limit
+    projection_weight: float = 0.0  # of max(0, |e P|^2 - 1), for the entities of a true triple
+    tie_weight: float = 0.0  # of |vector_m - vector_0|^2, for a query's chosen component m
 
 
 class Chunks(NamedTuple):
     """Training queries as int32 table rows. A short chunk ends in padding, where `known` is NONE.
 
-    In a projected model the queries of a chunk have one relation.
+    In a projected model the queries of a chunk have one relation, and in a free one also one side.
     """
 
     known: np.ndarray  # [chunks, C]
@@ -88,11 +125,16 @@ class Chunks(NamedTuple):
     side: np.ndarray  # [chunks, C]
     answer: np.ndarray  # [chunks, C]
     rival: np.ndarray  # [chunks, C] a negative of this query alone, or NONE
+    component: np.ndarray  # [chunks, C] the only one to train, or NONE for the mixture
     negatives: np.ndarray  # [chunks, N]
+    rival_relations: np.ndarray  # [chunks, K] negatives for the relation, in free formulas only
+
+    def steps(self, size: int) -> Iterator["Chunks"]:
+        return (Chunks(*(array[first : first + size] for array in self)) for first in range(0, len(self.known), size))
 
 
 class Queries(NamedTuple):
-    """Queries to rank candidates for, sorted by relation."""
+    """A `Formula`'s queries to rank candidates for, sorted by relation."""
 
     vectors: Tensor  # [n, M, D] the operator's result
     relation: Tensor  # [n]
@@ -112,19 +154,22 @@ class Kernels(Protocol):
     def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
         """Update the tables in place, step by step, and return the summed loss."""
 
-    def answer_scores(self, queries: Queries, relations: Tables, answers: Tensor) -> Tensor:
-        """Score query i against answers[i], by the arithmetic of `count_rivals`: [n, D] -> [n]."""
+    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Any:
+        """Prepare n queries for ranking. They are sorted by relation, and then by side."""
+
+    def answer_scores(self, queries: Any, relations: Tables, answers: Tables) -> Tensor:
+        """[n] the score of query i with row i of `answers`, by the arithmetic of `count_rivals`."""
 
     def count_rivals(
         self,
-        queries: Queries,
+        queries: Any,
         relations: Tables,
         answer_scores: Tensor,
-        candidates: Tensor,
+        candidates: Tables,
         first_id: int,
         known: KnownAnswers,
     ) -> Tensor:
-        """Count the candidates [m, D], entities `first_id` onwards, that beat each answer; a tie is half.
+        """Count the candidates, entities `first_id` onwards, that beat each answer; a tie is half.
 
         Returns float64 [n, 2]: over all candidates, and over the known answers among them.
         A query that met a score that is not finite gets NaN.

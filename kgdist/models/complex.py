@@ -1,22 +1,17 @@
 from typing import ClassVar
 
-from kgdist.config import ModelConfig, Settings
-from kgdist.errors import KgdistError
+from kgdist.config import Settings
 from kgdist.kernels.operators import complex_multiply
 from kgdist.kernels.spec import Comparator, Formula
-from kgdist.models.base import PRODUCT_DEFAULTS, Model
+from kgdist.models.fused import PRODUCT_DEFAULTS, FusedModel
 
 
-class ComplEx(Model):
+class ComplEx(FusedModel):
     """score(h, r, t) = Re sum_k h_k r_k conj(t_k)  (Trouillon et al., 2016)"""
 
     name = "complex"
     defaults: ClassVar[Settings] = PRODUCT_DEFAULTS
-
-    def __init__(self, config: ModelConfig) -> None:
-        if config.dim % 2:
-            raise KgdistError(f"complex needs an even --dim, two floats to a number, and got {config.dim}.")
-        super().__init__(config)
+    is_complex = True
 
     @property
     def formula(self) -> Formula:

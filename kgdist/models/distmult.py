@@ -3,10 +3,10 @@ from typing import ClassVar
 from kgdist.config import Settings
 from kgdist.kernels.operators import multiply
 from kgdist.kernels.spec import Comparator, Formula
-from kgdist.models.base import PRODUCT_DEFAULTS, Model
+from kgdist.models.fused import PRODUCT_DEFAULTS, FusedModel
 
 
-class DistMult(Model):
+class DistMult(FusedModel):
     """score(h, r, t) = sum_k h_k r_k t_k  (Yang et al., 2015)"""
 
     name = "distmult"

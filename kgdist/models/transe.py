@@ -1,17 +1,13 @@
-from typing import ClassVar
-
-from kgdist.config import Settings
 from kgdist.kernels.operators import translate
 from kgdist.kernels.spec import Formula
-from kgdist.models.base import Model
+from kgdist.models.fused import FusedModel
 
 
-class TransE(Model):
+class TransE(FusedModel):
     """score(h, r, t) = -|h + r - t|  (Bordes et al., 2013)"""
 
     name = "transe"
-    defaults: ClassVar[Settings] = {}
 
     @property
     def formula(self) -> Formula:
-        return Formula(translate, self.distance)
+        return Formula(translate, self.comparator)

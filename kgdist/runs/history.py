@@ -14,27 +14,23 @@ def epochs_done(history: History, stage: str) -> int:
     return sum(epoch["stage"] == stage for epoch in history)
 
 
-def _mrr(epoch: Epoch) -> float:
-    return epoch["valid"]["mrr"]
-
-
 def _regular_validations(history: History) -> History:
     """An extra validation, made because --epochs ended there, must not sway a run that is continued."""
     return [epoch for epoch in history if "valid" in epoch and not epoch.get("extra_validation")]
 
 
-def best_validated(history: History) -> Epoch | None:
-    return max(_regular_validations(history), key=_mrr, default=None)
+def best_validated(history: History, metric: str) -> Epoch | None:
+    return max(_regular_validations(history), key=lambda epoch: epoch["valid"][metric], default=None)
 
 
-def validations_without_gain(history: History) -> int:
-    best = best_validated(history)
+def validations_without_gain(history: History, metric: str) -> int:
+    best = best_validated(history, metric)
     return sum(epoch["epoch"] > best["epoch"] for epoch in _regular_validations(history)) if best else 0
 
 
-def chosen_epoch(history: History, validates: bool) -> Epoch:
-    """The epoch whose parameters are the run's result."""
-    best, last = best_validated(history), history[-1]
-    if best is None or not validates or ("valid" in last and _mrr(last) > _mrr(best)):
+def chosen_epoch(history: History, metric: str | None) -> Epoch:
+    """The epoch whose parameters are the run's result. With no metric, that is the last."""
+    last = history[-1]
+    if metric is None or (best := best_validated(history, metric)) is None:
         return last
-    return best
+    return last if "valid" in last and last["valid"][metric] > best["valid"][metric] else best

@@ -96,7 +96,11 @@ class Run:
     def tidy(self) -> None:
         """Keep the latest checkpoint and the best, and make the metrics end where the latest does."""
         history = latest.history if (latest := self.latest()) else []
-        kept = {epoch_name(epoch) for epoch in (*history[-1:], best_validated(history)) if epoch}
+        kept = {
+            epoch_name(epoch)
+            for epoch in (*history[-1:], best_validated(history, self.config.validation.metric))
+            if epoch
+        }
         for name in set(self.checkpoints.names()) - kept:
             self.checkpoints.remove(f"{name}/{checkpoint.MANIFEST}")  # first, so that the rest never looks whole
             self.checkpoints.remove(name)

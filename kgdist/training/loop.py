@@ -3,17 +3,16 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import chain
+
+import numpy as np
 
 from kgdist.config import Config
-from kgdist.data.dataset import SPLITS, Dataset
+from kgdist.data.dataset import Dataset
 from kgdist.distributed.replica import open_replica
 from kgdist.distributed.schedule import largest_group
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.shelf import open_shelf
 from kgdist.distributed.team import Team
-from kgdist.evaluation.ranking import Ranker, summarise
 from kgdist.kernels.spec import Tables
 from kgdist.models import build_model
 from kgdist.models.base import Model, Stage
@@ -23,14 +22,14 @@ from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, epochs
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 from kgdist.training.capacity import plane_order
-from kgdist.training.mixture import Mixture
 from kgdist.training.progress import Progress, show_progress
 from kgdist.training.trainer import Trainer
+from kgdist.training.validation import Validator
 
 
 def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool, team: Team) -> Run:
     """Train until the last epoch or an early stop, from the latest checkpoint if there is one."""
-    model = build_model(config.model)
+    model = build_model(config)
     order = plane_order(config, model, dataset.partitions, team.size)
     team.device(config.device)  # refuse a missing GPU before anything is written
     run = team.lead(lambda: Run.start(out, dataset, config))
@@ -40,7 +39,7 @@ def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool,
     epochs = [
         (index, epoch)
         for index, stage in enumerate(stages)
-        for epoch in range(epochs_done(history, stage.name) + 1, stage.epochs + 1)
+        for epoch in range(epochs_done(history, stage.model.name) + 1, stage.epochs + 1)
     ]
     queries = len(epochs) * dataset.triples["train"] * config.negatives.sides
     with show_progress(verbose and team.is_leader, queries) as progress:
@@ -55,14 +54,16 @@ def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool,
                         break
         if _is_stale(config, history):
             progress.say(
-                f"Stopped early: {validations_without_gain(history)} validations brought no gain. "
+                f"Stopped early: {config.validation.patience} validations in a row brought no gain. "
                 "To go on, add --set validation.patience=0."
             )
     return run
 
 
 def _is_stale(config: Config, history: History) -> bool:
-    return bool(config.validation.every) and 0 < config.validation.patience <= validations_without_gain(history)
+    return bool(config.validation.every) and 0 < config.validation.patience <= validations_without_gain(
+        history, config.validation.metric
+    )
 
 
 @contextmanager
@@ -75,41 +76,37 @@ def _open_trainer(
         return model.new_entities(partitions.size(partition), stream(config.seed, Purpose.ENTITIES, partition))
 
     rng = stream(config.seed, Purpose.RELATIONS)
-    relations = (
-        start.relations() if start else model.new_relations(dataset.relations * (1 + config.model.reciprocal), rng)
-    )
+    fan = np.tile(dataset.fan_outs().sum(axis=0), 1 + config.model.reciprocal)
+    relations = start.relations() if start else model.new_relations(fan, rng)
     source, slots = start.entities if start else new_entities, largest_group(partitions.count, order)
     with (
         open_shelf(config.memory.entities_mb is not None, config.memory.spill_dir) as shelf,
         open_replica(team, relations, device) as replica,
     ):
         shards = EntityShards(team, partitions, source, model.new_entities(0, rng), device, slots, shelf)
-        yield Trainer(
-            config, dataset, order, shards, replica, Mixture(config.model, dataset) if model.is_mixture else None
-        )
+        yield Trainer(model, dataset, order, shards, replica)
 
 
 class Loop:
     def __init__(self, run: Run, trainer: Trainer, stages: list[Stage], history: History, progress: Progress) -> None:
         self.run, self.trainer, self.stages, self.history, self.progress = (run, trainer, stages, history, progress)
         self.config, self.team = trainer.config, trainer.team
+        self._validator = Validator(trainer)
         self.validates = bool(self.config.validation.every and trainer.dataset.triples["valid"])
 
     def step(self, index: int, epoch: int) -> None:
         """Train one epoch of a stage, and validate and save it if that is due."""
         stage = self.stages[index]
-        self.progress.begin(stage.name, epoch, stage.epochs)
+        self.progress.begin(stage.model.name, epoch, stage.epochs)
         self.history.append(record := self._train(index, epoch))
         is_last = epoch == stage.epochs
         if self.validates and stage is self.stages[-1]:
             is_regular = epoch % self.config.validation.every == 0
             if is_regular or is_last:
-                ranks = self._ranker.rank(
-                    stage.formula, self.trainer.shards, self.trainer.replica.tables, self.trainer.threads
-                )
-                record |= {"valid": summarise(ranks.filtered)} | ({} if is_regular else {"extra_validation": True})
+                record["valid"] = self._validator.measure(stage.model)
+                record |= {} if is_regular else {"extra_validation": True}
 
-        chosen = chosen_epoch(self.history, self.validates)
+        chosen = chosen_epoch(self.history, self.config.validation.metric if self.validates else None)
         is_best = "valid" in record and chosen is record
         if is_last or is_best or epoch % self.config.checkpoint.every == 0 or _is_stale(self.config, self.history):
             folder = self.run.checkpoints / epoch_name(record)
@@ -121,9 +118,11 @@ class Loop:
 
     def _train(self, index: int, epoch: int) -> Epoch:
         began, stage = time.perf_counter(), self.stages[index]
-        loss, queries = self.trainer.train_epoch(stage.formula, index, epoch, self.progress.advance)
+        if epoch == 1:
+            self.trainer.begin_stage(stage, index)
+        loss, queries = self.trainer.train_epoch(stage.model, index, epoch, self.progress.advance)
         record = {
-            "stage": stage.name,
+            "stage": stage.model.name,
             "epoch": epoch,
             "loss": loss / queries,
             "seconds": time.perf_counter() - began,
@@ -134,10 +133,3 @@ class Loop:
         if "component_id" in (relations := self.trainer.replica.tables):
             record["components"] = int((relations["weight"] > 0).sum())
         return self.team.lead(lambda: record)
-
-    @cached_property
-    def _ranker(self) -> Ranker:
-        dataset = self.trainer.dataset
-        triples = dataset.sample("valid", self.config.validation.limit)
-        facts = chain.from_iterable(map(dataset.facts, SPLITS))
-        return Ranker(triples, facts, dataset.relations, self.config.model.reciprocal)

@@ -1,35 +1,54 @@
-"""A worker's part in finding TransG's components: it shows the relation store a sample of its triples."""
+"""A worker's part in revising components: it samples its triples, and says which rule the store should apply."""
+
+from functools import partial
 
 import numpy as np
-import torch
 
-from kgdist.config import ModelConfig
-from kgdist.data.dataset import RELATION, Dataset, Triples
-from kgdist.distributed.components import Sample
+from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples, reverse
 from kgdist.distributed.shards import EntityShards
-from kgdist.evaluation.questions import ask, ask_both_sides
-from kgdist.kernels.reference.scoring import explain
-from kgdist.kernels.spec import Formula, Tables
+from kgdist.kernels.free.rows import for_each_triple
+from kgdist.kernels.spec import Tables
+from kgdist.meanings.clustering import cluster
+from kgdist.meanings.components import Rule, Sample
+from kgdist.meanings.restaurant import chinese_restaurant
+from kgdist.meanings.splitting import split_and_join
+from kgdist.models.base import Model
+from kgdist.models.transg import TransG
 
 MOST_PER_RELATION = 1024
 FEWEST_PER_RELATION = 64
 MOST_IN_ALL = 1 << 17
 SYMMETRIC_SHARE = 0.5
+PROGRAM_FIRST_BIRTH = 10
 
 
 class Mixture:
-    def __init__(self, config: ModelConfig, dataset: Dataset) -> None:
-        self._config, self._relations = config, dataset.relations
-        self._sizes = dataset.relation_counts("triples")
-        self._per_relation = np.clip(MOST_IN_ALL // dataset.relations, FEWEST_PER_RELATION, MOST_PER_RELATION)
-        mirrored, loops = dataset.relation_counts("mirrored"), dataset.relation_counts("loops")
-        # [R] whether train mostly has (t, r, h) beside (h, r, t), and rarely (h, r, h).
-        self.symmetric = np.tile(
-            (mirrored > SYMMETRIC_SHARE * self._sizes) & (20 * loops < self._sizes), 1 + config.reciprocal
+    def __init__(self, model: Model, dataset: Dataset) -> None:
+        self._model, self._config, self._relations = model, model.config, dataset.relations
+        sizes, mirrored, loops = (
+            np.tile(dataset.relation_counts(name), 1 + model.config.reciprocal)
+            for name in ("triples", "mirrored", "loops")
         )
+        self._share = np.clip(MOST_IN_ALL // len(sizes), FEWEST_PER_RELATION, MOST_PER_RELATION) / np.maximum(sizes, 1)
+        # [R] whether train mostly has (t, r, h) beside (h, r, t), and rarely (h, r, h).
+        self._symmetric = (mirrored > SYMMETRIC_SHARE * sizes) & (20 * loops < sizes)
+        self._form = self._config.form if isinstance(model, TransG) else None
+        self._concentration = self._config.concentration
+        if self._form == "program":
+            self._concentration *= dataset.relations / dataset.triples["train"]
 
-    def is_due(self, epoch: int) -> bool:
-        return epoch % self._config.birth_interval == 0
+    def clustering(self) -> Rule:
+        return partial(cluster, self._config.clustering)
+
+    def rule_after(self, epoch: int) -> Rule | None:
+        """What is due at the end of an epoch."""
+        if self._form is None or epoch % self._config.birth_interval or self._config.max_components == 1:
+            return None
+        if self._form == "default":
+            return partial(split_and_join, self._symmetric)
+        if self._form == "program" and epoch < PROGRAM_FIRST_BIRTH:
+            return None
+        return partial(chinese_restaurant, self._concentration, self._config.weights == "counts")
 
     def irreflexive(self, relations: Tables) -> np.ndarray:
         """[R] where an entity should be a negative for its own queries.
@@ -37,17 +56,21 @@ class Mixture:
         Nothing else keeps the +u and -u of a symmetric relation from shrinking to zero. With one component
         that negative only does harm.
         """
-        return self.symmetric & ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy()
+        return self._symmetric & ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy() & (self._form == "default")
 
     def sample(
-        self, formula: Formula, shards: EntityShards, relations: Tables, triples: Triples, rng: np.random.Generator
-    ) -> Sample:
-        triples = triples[rng.random(len(triples)) * self._sizes[triples[:, RELATION]] < self._per_relation]
+        self, shards: EntityShards, relations: Tables, triples: Triples, rng: np.random.Generator
+    ) -> list[Sample]:
+        """A sample of triples in the arena, in a list that is empty if none was drawn."""
+        triples = triples[rng.random(len(triples)) < self._share[triples[:, RELATION]]]
+        if not len(triples):
+            return []
         if self._config.reciprocal:
-            asked = ask_both_sides(triples, self._relations, reciprocal=True)
-        else:
-            asked = ask(triples, np.ones(len(triples)), self._relations, reciprocal=False)
-        rows = np.stack([asked.known, asked.answer], axis=1)
-        vectors, relation = (shards.arena["vector"][rows], torch.tensor(asked.relation, device=shards.device).long())
-        scores = explain(formula, relations, vectors[:, 0], relation, vectors[:, 1])
-        return Sample(asked.relation, scores.argmax(-1).cpu().numpy(), shards.ids(rows), vectors.cpu().numpy())
+            triples = np.concatenate([triples, reverse(triples, self._relations)])
+        relation, ends, births = triples[:, RELATION], triples[:, [HEAD, TAIL]], np.zeros(len(triples))
+        component = for_each_triple(self._model.route, shards.arena, relations, triples)
+        if isinstance(self._model, TransG) and self._form != "default":
+            chance = partial(self._model.birth_chance, concentration=self._concentration)
+            births = for_each_triple(chance, shards.arena, relations, triples) / np.minimum(self._share[relation], 1)
+        vectors = shards.arena.get("anchor", shards.arena["vector"])[ends].cpu().numpy()
+        return [Sample(relation, component, shards.ids(ends), vectors, births)]

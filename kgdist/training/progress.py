@@ -10,6 +10,8 @@ from rich.console import Console
 
 from kgdist.runs.history import Epoch
 
+TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}
+
 
 @contextmanager
 def show_progress(visible: bool, queries: int) -> Iterator["Progress"]:
@@ -40,8 +42,9 @@ class Progress:
 
     def end(self, epoch: Epoch) -> None:
         parts = [self._title, f"loss {epoch['loss']:.4f}", self._pace()]
-        if "valid" in epoch:
-            parts.append(f"valid MRR {epoch['valid']['mrr']:.4f}, Hits@10 {epoch['valid']['hits_at_10']:.4f}")
+        parts += [
+            f"valid {title} {epoch['valid'][key]:.4f}" for key, title in TITLES.items() if key in epoch.get("valid", {})
+        ]
         self.say("  ".join(filter(None, parts)))
 
     def _pace(self) -> str:

@@ -13,6 +13,7 @@ from kgdist.kernels.cpu.chunk import Parameters, Scratch
 from kgdist.kernels.cpu.queries import OPERATORS
 from kgdist.kernels.cpu.steps import new_queue, run_steps
 from kgdist.kernels.cpu.update import Slots, Table
+from kgdist.kernels.reference.scoring import build_queries
 from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Queries, Recipe, Tables
 
 UPDATE_PARTS_PER_THREAD = 4
@@ -54,9 +55,12 @@ class CpuKernels:
         list(self._pool.map(lambda own: run_steps(*job, own), scratch))
         return float(losses.sum())
 
-    def answer_scores(self, queries: Queries, relations: Tables, answers: Tensor) -> Tensor:
-        scores = torch.empty(len(answers))
-        self._rank(ranking.answer_scores, queries, relations, answers.numpy(), scores.numpy())
+    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Queries:
+        return build_queries(self.formula, relations, known["vector"], relation, side)
+
+    def answer_scores(self, queries: Queries, relations: Tables, answers: Tables) -> Tensor:
+        scores = torch.empty(len(queries.relation))
+        self._rank(ranking.answer_scores, queries, relations, answers["vector"].numpy(), scores.numpy())
         return scores
 
     def count_rivals(
@@ -64,12 +68,12 @@ class CpuKernels:
         queries: Queries,
         relations: Tables,
         answer_scores: Tensor,
-        candidates: Tensor,
+        candidates: Tables,
         first_id: int,
         known: KnownAnswers,
     ) -> Tensor:
         counts = np.zeros((len(answer_scores), 2))
-        arguments = (answer_scores.numpy(), candidates.numpy(), first_id, known, counts)
+        arguments = (answer_scores.numpy(), candidates["vector"].numpy(), first_id, known, counts)
         self._rank(ranking.count_rivals, queries, relations, *arguments)
         return torch.from_numpy(counts)
 

@@ -23,7 +23,7 @@ from kgdist.kernels.cpu.compare import (
 from kgdist.kernels.cpu.jit import inline, kernel
 from kgdist.kernels.cpu.losses import query_loss
 from kgdist.kernels.cpu.queries import Op, penalise
-from kgdist.kernels.cpu.rows import copy, fill
+from kgdist.kernels.cpu.rows import add_scaled, copy, dot, fill
 from kgdist.kernels.cpu.simd import aligned
 from kgdist.kernels.cpu.tiles import product, transpose
 from kgdist.kernels.cpu.update import Table
@@ -97,24 +97,12 @@ def train_chunk(
     if parameters.projected:
         points, d_points = scratch.projected[: len(rows)], scratch.d_projected[: len(rows)]
         _project(gathered, matrices.values[relation[0]], scratch.matrix, points)
-    _build_queries(
-        parameters.op, points[:n], relation, side, vectors.values, parameters.log_weights, vector_rows, scratch
-    )
+    _build_queries(parameters, points[:n], relation, side, chunks.component[chunk], vector_rows, scratch)
     loss = _score(parameters.comparator, recipe, points, rows, n, own, scratch)
-    _backpropagate(
-        parameters.op,
-        parameters.comparator,
-        points,
-        d_points,
-        n,
-        own,
-        side,
-        vectors.values,
-        vector_rows,
-        d_vectors,
-        scratch,
-    )
+    _backpropagate(parameters, points, d_points, n, own, side, vector_rows, d_vectors, scratch)
     if parameters.projected:
+        if recipe.projection_weight > 0:
+            loss += _penalise_outside_ball(recipe.projection_weight, points[: 2 * n], d_points)
         matrices.slots.rows[place] = relation[0]
         _backpropagate_projection(
             gathered, d_points, scratch.matrix, scratch.transposed, d_gathered, matrices.slots.gradients[place]
@@ -123,6 +111,8 @@ def train_chunk(
     if recipe.penalty_weight > 0:
         loss += _penalise(parameters.op, recipe, entities.values, rows[: 2 * n], d_gathered)
         loss += _penalise(parameters.op, recipe, vectors.values, vector_rows[: scratch.first_query[n]], d_vectors)
+    if recipe.tie_weight > 0:
+        loss += _tie(recipe.tie_weight, vectors.values, chunks.component[chunk, :n], vector_rows, d_vectors, scratch)
     return loss
 
 
@@ -171,21 +161,21 @@ def _backpropagate_projection(
 
 @kernel
 def _build_queries(
-    op: Op,
+    parameters: Parameters,
     known: np.ndarray,
     relation: np.ndarray,
     side: np.ndarray,
-    vectors: np.ndarray,
-    log_weights: np.ndarray,
+    chosen: np.ndarray,
     vector_rows: np.ndarray,
     scratch: Scratch,
 ) -> None:
+    op, vectors, log_weights = parameters.op, parameters.vectors.values, parameters.log_weights
     query, components = 0, log_weights.shape[1]
     for i in range(len(known)):
         for m in range(components):
-            if log_weights[relation[i], m] > -np.inf:
+            if chosen[i] == m or (chosen[i] == NONE and log_weights[relation[i], m] > -np.inf):
                 vector_rows[query] = row = relation[i] * components + m
-                scratch.log_weights[query] = log_weights[relation[i], m]
+                scratch.log_weights[query] = log_weights[relation[i], m] if chosen[i] == NONE else 0
                 fill(scratch.queries[query], 0)
                 operators.apply(op, known[i], vectors[row], np.float32(side[i]), scratch.queries[query])
                 query += 1
@@ -229,19 +219,18 @@ def _score(
 
 @kernel
 def _backpropagate(
-    op: Op,
-    comparator: Comparator,
+    parameters: Parameters,
     points: np.ndarray,
     d_points: np.ndarray,
     n: int,
     own: int,
     side: np.ndarray,
-    vectors: np.ndarray,
     vector_rows: np.ndarray,
     d_vectors: np.ndarray,
     scratch: Scratch,
 ) -> None:
     """From the pulls to the gradients of the points and of the relation vectors."""
+    op, comparator, vectors = parameters.op, parameters.comparator, parameters.vectors.values
     count, rival = scratch.first_query[n], len(points) - own
     queries, d_queries, pulls = scratch.queries[:count], scratch.d_queries, scratch.scores[:count]
     backpropagate_shared(comparator, pulls, queries, points[own:], d_queries, d_points[own:], scratch.joined)
@@ -271,4 +260,36 @@ def _penalise(op: Op, recipe: Recipe, table: np.ndarray, rows: np.ndarray, gradi
     total, weight = 0.0, np.float32(recipe.penalty_weight)
     for slot in range(len(rows)):
         total += float(penalise(recipe.penalty, op, weight, table[rows[slot]], gradients[slot]))
+    return total
+
+
+@kernel
+def _penalise_outside_ball(weight: float, points: np.ndarray, d_points: np.ndarray) -> float:
+    total = 0.0
+    for point in range(len(points)):
+        excess = float(dot(points[point], points[point])) - 1
+        if excess > 0:
+            add_scaled(d_points[point], 2 * weight, points[point])
+            total += weight * excess
+    return total
+
+
+@kernel
+def _tie(
+    weight: float, vectors: np.ndarray, chosen: np.ndarray, rows: np.ndarray, gradients: np.ndarray, scratch: Scratch
+) -> float:
+    """Pull each chosen component and component 0 together. The latter takes slots that the queries left free."""
+    total, slot = 0.0, scratch.first_query[len(chosen)]
+    for i in range(len(chosen)):
+        if chosen[i] > 0:
+            query = scratch.first_query[i]
+            rows[slot] = rows[query] - chosen[i]
+            gap = gradients[slot][: vectors.shape[1]]
+            copy(vectors[rows[slot]], gap)
+            add_scaled(gap, -1, vectors[rows[query]])
+            total += weight * float(dot(gap, gap))
+            add_scaled(gradients[query][: len(gap)], -2 * weight, gap)
+            for k in range(len(gap)):
+                gap[k] *= 2 * weight
+            slot += 1
     return total

@@ -1,10 +1,10 @@
 """The kernels in plain torch: the definition that the fast ones are tested against, and the path on CUDA."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from kgdist.kernels.reference.scoring import project, score_own, score_shared
+from kgdist.kernels.reference.counting import count_block
+from kgdist.kernels.reference.scoring import build_queries, project, score_own, score_shared
 from kgdist.kernels.reference.step import train_step
 from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Queries, Recipe, Tables
 
@@ -19,13 +19,15 @@ class ReferenceKernels:
 
     def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
         loss = torch.zeros((), dtype=torch.float64, device=entities["vector"].device)
-        for first in range(0, len(chunks.known), chunks_per_step):
-            step = Chunks(*(array[first : first + chunks_per_step] for array in chunks))
+        for step in chunks.steps(chunks_per_step):
             loss += train_step(self.formula, recipe, entities, relations, step)
         return loss.item()
 
-    def answer_scores(self, queries: Queries, relations: Tables, answers: Tensor) -> Tensor:
-        points = project(self.formula, relations, queries.relation, answers.double())
+    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Queries:
+        return build_queries(self.formula, relations, known["vector"], relation, side)
+
+    def answer_scores(self, queries: Queries, relations: Tables, answers: Tables) -> Tensor:
+        points = project(self.formula, relations, queries.relation, answers["vector"].double())
         weights = relations["weight"][queries.relation].double()
         return score_own(self.formula.comparator, queries.vectors.double(), weights, points).float()
 
@@ -34,20 +36,17 @@ class ReferenceKernels:
         queries: Queries,
         relations: Tables,
         answer_scores: Tensor,
-        candidates: Tensor,
+        candidates: Tables,
         first_id: int,
         known: KnownAnswers,
     ) -> Tensor:
-        counts = []
-        for block in self._blocks(queries, len(candidates)):
+        counts, vectors = [], candidates["vector"].double()
+        for block in self._blocks(queries, len(vectors)):
             relation = queries.relation[block]
-            points = project(self.formula, relations, relation[:1].expand(len(candidates)), candidates.double())
+            points = project(self.formula, relations, relation[:1].expand(len(vectors)), vectors)
             weights = relations["weight"][relation].double()
-            scores = score_shared(self.formula.comparator, queries.vectors[block].double(), weights, points).float()
-            lead = (scores - answer_scores[block, None]).double()
-            beats = ((lead.sign() + 1) / 2).where(lead.isfinite(), torch.nan)
-            is_known = _known_mask(known, block, first_id, len(candidates)).to(beats.device)
-            counts.append(torch.stack([beats.sum(-1), (beats * is_known).sum(-1)], dim=-1))
+            scores = score_shared(self.formula.comparator, queries.vectors[block].double(), weights, points)
+            counts.append(count_block(scores, answer_scores, known, block, first_id))
         return torch.cat(counts)
 
     def _blocks(self, queries: Queries, candidates: int) -> list[slice]:
@@ -58,14 +57,3 @@ class ReferenceKernels:
             starts.update((queries.relation.diff().nonzero()[:, 0] + 1).tolist())
         edges = [*sorted(starts), len(queries.relation)]
         return list(map(slice, edges, edges[1:]))
-
-
-def _known_mask(known: KnownAnswers, block: slice, first_id: int, candidates: int) -> Tensor:
-    """[queries of the block, candidates]: true where the candidate is a known answer."""
-    start, lengths = known.start[block], known.stop[block] - known.start[block]
-    query = np.repeat(np.arange(len(start)), lengths)
-    column = known.entities[np.arange(len(query)) + (start - lengths.cumsum() + lengths)[query]] - first_id
-    inside = (column >= 0) & (column < candidates)
-    mask = np.zeros((len(start), candidates), dtype=bool)
-    mask[query[inside], column[inside]] = True
-    return torch.from_numpy(mask)

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from kgdist.kernels.operators import complex_multiply
-from kgdist.kernels.spec import MASKED, Formula, Loss, Penalty, Recipe
+from kgdist.kernels.spec import MASKED, Loss, Penalty, Recipe
 
 
 def query_loss(recipe: Recipe, positive: Tensor, negatives: Tensor, counts: Tensor) -> Tensor:
@@ -21,11 +20,11 @@ def query_loss(recipe: Recipe, positive: Tensor, negatives: Tensor, counts: Tens
     return softplus(-recipe.margin - positive) + (hardness * softplus(recipe.margin + negatives)).sum(-1)
 
 
-def penalty(formula: Formula, recipe: Recipe, vectors: Tensor) -> Tensor:
+def penalty(recipe: Recipe, vectors: Tensor, is_complex: bool) -> Tensor:
     """[B, D] -> [B]. N3 cubes each element's modulus, which in a complex model spans two floats."""
     squares = vectors.square()
     if recipe.penalty is Penalty.L2:
         return recipe.penalty_weight * squares.sum(-1)
-    if formula.operator is complex_multiply:
+    if is_complex:
         squares = squares.unflatten(-1, (2, -1)).sum(-2)
     return recipe.penalty_weight * squares.pow(1.5).sum(-1)

@@ -48,10 +48,3 @@ def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: 
     known = project(formula, relations, relation, known.double()).float()
     vectors = formula.operator(known[:, None], relations["vector"][relation], side[:, None, None])
     return Queries(vectors, relation)
-
-
-def explain(formula: Formula, relations: Tables, heads: Tensor, relation: Tensor, tails: Tensor) -> Tensor:
-    """Each component's weighted score for a triple: [n, D], [n], [n, D] -> [n, M]."""
-    queries = build_queries(formula, relations, heads, relation, torch.ones_like(relation))
-    tails = project(formula, relations, relation, tails)
-    return compare(formula.comparator, queries.vectors, tails[:, None])[..., 0] + relations["weight"][relation].log()

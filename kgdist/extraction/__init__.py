@@ -1,0 +1,1 @@
+"""Relation extraction from text, helped by a graph model."""

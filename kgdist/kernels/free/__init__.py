@@ -1,0 +1,76 @@
+"""The kernels for any score that torch can differentiate, one relation and side at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgdist.kernels.free.rows import oriented, rows_of, runs
+from kgdist.kernels.free.step import train_step
+from kgdist.kernels.reference.counting import count_block
+from kgdist.kernels.spec import Chunks, FreeFormula, KnownAnswers, Recipe, Rows, Tables
+
+FLOATS_AT_ONCE = 1 << 21  # of queries x candidates x D
+
+
+class FreeQueries(NamedTuple):
+    known: Tables
+    relation: np.ndarray
+    side: np.ndarray
+
+
+class FreeKernels:
+    """See `Kernels`. Ranking works in float64 and rounds, so that equal scores tie whatever the shapes."""
+
+    def __init__(self, formula: FreeFormula) -> None:
+        self.formula = formula
+
+    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
+        # Threads gain little on operations this small, and would make the order of sums depend on their number.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            steps = chunks.steps(chunks_per_step)
+            return sum(train_step(self.formula, recipe, entities, relations, step) for step in steps)
+        finally:
+            torch.set_num_threads(threads)
+
+    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> FreeQueries:
+        return FreeQueries(known, relation.cpu().numpy(), side.cpu().numpy())
+
+    @torch.no_grad()
+    def answer_scores(self, queries: FreeQueries, relations: Tables, answers: Tables) -> Tensor:
+        scores = [
+            oriented(self.formula.score, known, r, rows_of(answers, (block, None), torch.float64), side)
+            for block, known, r, side in self._blocks(queries, relations, FLOATS_AT_ONCE // answers["vector"].shape[1])
+        ]
+        return torch.cat(scores)[:, 0].float()
+
+    @torch.no_grad()
+    def count_rivals(
+        self,
+        queries: FreeQueries,
+        relations: Tables,
+        answer_scores: Tensor,
+        candidates: Tables,
+        first_id: int,
+        known: KnownAnswers,
+    ) -> Tensor:
+        rivals = rows_of(candidates, None, torch.float64)
+        counts = [
+            count_block(oriented(self.formula.score, asking, r, rivals, side), answer_scores, known, block, first_id)
+            for block, asking, r, side in self._blocks(
+                queries, relations, FLOATS_AT_ONCE // candidates["vector"].numel()
+            )
+        ]
+        return torch.cat(counts)
+
+    def _blocks(self, queries: FreeQueries, relations: Tables, size: int) -> Iterator[tuple[slice, Rows, Rows, int]]:
+        """Blocks of one relation and side: their place, their known entities, the relation, and the side."""
+        for run in runs(4 * queries.relation + queries.side):
+            r = rows_of(relations, int(queries.relation[run.start]), torch.float64)
+            for first in range(run.start, run.stop, max(size, 1)):
+                block = slice(first, min(first + max(size, 1), run.stop))
+                yield block, rows_of(queries.known, (block, None), torch.float64), r, queries.side[first]

@@ -1,0 +1,24 @@
+import torch
+from torch import Tensor
+
+from kgdist.kernels.free.pairs import dot
+from kgdist.kernels.spec import Rows, Tables
+from kgdist.models.base import Start
+from kgdist.models.slm import SLM
+
+
+class NTN(SLM):
+    """score(h, r, t) = u_r . tanh(h W_r t + h A_r + t B_r + b_r), where W_r has a matrix for each unit
+    (Socher et al., 2013)"""
+
+    name = "ntn"
+
+    def relation_tables(self, start: Start) -> Tables:
+        slices = self.config.slices
+        tensor = (
+            start.identity(self.dim)[:, :, None] / slices + start.random(self.dim, slices, self.dim) / self.dim**0.5
+        )
+        return super().relation_tables(start) | {"tensor": tensor, "bias": start.full(0, slices)}
+
+    def hidden(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        return dot(torch.tensordot(h.vector, r.tensor, 1), t.vector[..., None, :]) + super().hidden(h, r, t) + r.bias

@@ -1,0 +1,23 @@
+from torch import Tensor
+
+from kgdist.kernels.free.pairs import dot
+from kgdist.kernels.spec import Rows, Tables
+from kgdist.models.base import Model, Start
+
+
+class RESCAL(Model):
+    """score(h, r, t) = h M_r t  (Nickel et al., 2011)"""
+
+    name = "rescal"
+
+    def relation_tables(self, start: Start) -> Tables:
+        return {"matrix": start.random(self.dim, self.dim)}
+
+    def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        return dot(h.vector @ r.matrix, t.vector)
+
+
+class LFM(RESCAL):
+    """The same score as RESCAL, and so the same model under any of our losses  (Jenatton et al., 2012)"""
+
+    name = "lfm"
