@@ -53,6 +53,9 @@ class NegativesConfig(Section):
     count: int = Field(400, gt=0, description="Shared negatives for each chunk.")
     chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
+    own_entity: bool = Field(
+        False, description="A query's own entity is a negative too, unless its relation is symmetric or has loops."
+    )
     relations: int = Field(0, ge=0, description="Wrong relations for each chunk as well, as `kgdist extract` needs.")
 
     @property

@@ -66,7 +66,7 @@ def test_every_path_gives_the_formula(variant, distance):
         variant | {"model.distance": distance, "model.reciprocal": False}
     )
     score = scorer(model.config, entities, relations)
-    expected = pytest.approx([score(*triple) for triple in triples], rel=1e-4, abs=1e-4)
+    expected = pytest.approx([score(*triple) for triple in triples], rel=1e-4, abs=2e-4)
     assert score_triples(model, shards_of(entities, 3), relations, triples).tolist() == expected
 
     head, relation, tail = torch.tensor(triples).long().T

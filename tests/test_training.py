@@ -28,7 +28,7 @@ def train(data, out, **options):
     [
         ([("a", "r", "a")], {}),
         ([("a", "r", "b"), ("b", "r", "c")], {}),
-        ([(f"a{i}", "r", f"b{i}") for i in range(20)], {"memory.entities_mb": 0.0006}),
+        ([(f"a{i}", "r", f"b{i}") for i in range(20)], {"memory.entities_mb": 0.001}),
     ],
     ids=["one entity", "fewer entities than partitions", "empty buckets"],
 )

@@ -14,15 +14,18 @@ from kgdist.meanings.components import Components, Sample
 
 SMALLEST_WEIGHT = 0.02
 # Limits on `valley`.
-OFFSETS_SPLIT_BELOW = 0.6
-PAIRS_SPLIT_BELOW = 0.3
+SPLIT_BELOW = 0.3
+EARLY_SPLIT_BELOW = 0.6  # for offsets; later, overfitting digs shallow valleys of its own
+EARLY_EPOCHS = 12
 JOIN_ABOVE = 0.6
 LEAST_AGREEMENT = 0.7
 LARGEST_HUB = 1 / 3
 GUIDE_ABOVE = 0.95
 
 
-def split_and_join(symmetric: np.ndarray, components: Components, sample: Sample, rng: np.random.Generator) -> None:
+def split_and_join(
+    symmetric: np.ndarray, epoch: int, components: Components, sample: Sample, rng: np.random.Generator
+) -> None:
     """`symmetric` [R] marks the relations that mostly hold in both directions."""
     guided = components.tables["guided"][components.row :][:1]
     components.reweigh(sample, SMALLEST_WEIGHT)
@@ -34,18 +37,18 @@ def split_and_join(symmetric: np.ndarray, components: Components, sample: Sample
     may_join = not guided[0] and not (symmetric[components.row] and len(alive) == 2)
     if may_join and _join_a_pair(components, sample):
         return
-    membership = _split_all(components, sample, rng)
+    membership = _split_all(components, sample, epoch, rng)
     if guided[0] or len(components.alive()) > len(alive):
         guided[:] = len(components.alive()) > 1 and _fit_centres(components, sample, membership)
 
 
-def _split_all(components: Components, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+def _split_all(components: Components, sample: Sample, epoch: int, rng: np.random.Generator) -> np.ndarray:
     """Split until no component has two meanings or there is no room. Returns each triple's component [n]."""
     membership, pending = sample.component.copy(), list(components.alive())
     while pending and not components.is_full:
         members = np.flatnonzero(membership == (parent := pending.pop(0)))
         own = sample.take(members)
-        if (far := find_second_meaning(own, rng)) is not None:
+        if (far := find_second_meaning(own, epoch, rng)) is not None:
             gap = own.offsets[far].mean(0) - own.offsets[~far].mean(0)
             # Components that start closer than their cloud is wide tend to fall back together.
             gap *= max(1, np.sqrt(own.offsets.var(0).sum() / (gap @ gap)))
@@ -86,7 +89,7 @@ def _fit_centres(components: Components, sample: Sample, membership: np.ndarray)
     return bool((nearest == membership).mean() >= GUIDE_ABOVE)
 
 
-def find_second_meaning(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
+def find_second_meaning(sample: Sample, epoch: int, rng: np.random.Generator) -> np.ndarray | None:
     """If one component's triples have two meanings, a mask [n] of the rarer one."""
 
     def candidates() -> Iterator[np.ndarray]:
@@ -96,10 +99,10 @@ def find_second_meaning(sample: Sample, rng: np.random.Generator) -> np.ndarray 
         pairs = heads + tails
         # Kinds that form a chain, as continents, countries and cities do, lie in a row along the translation.
         for points in (pairs @ sample.offsets.mean(0)[:, None], pairs):
-            for side in cuts(points, PAIRS_SPLIT_BELOW, rng):
+            for side in cuts(points, SPLIT_BELOW, rng):
                 if min(agreement(part, side) for part in (heads, tails, sample.offsets)) >= LEAST_AGREEMENT:
                     yield side
-        yield from cuts(sample.offsets, OFFSETS_SPLIT_BELOW, rng)
+        yield from cuts(sample.offsets, EARLY_SPLIT_BELOW if epoch <= EARLY_EPOCHS else SPLIT_BELOW, rng)
 
     for side in candidates():
         if not (_has_hub(sample.ids[side]) or _has_hub(sample.ids[~side])):

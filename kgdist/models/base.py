@@ -46,7 +46,7 @@ class Model(ABC):
 
     name: ClassVar[str]
     # In place of the defaults of `Config`. Autograd pays dearly for negatives, so these ask for few.
-    defaults: ClassVar[Settings] = {"model.dim": 50, "negatives.count": 64, "batch_size": 2000, "epochs": 30}
+    defaults: ClassVar[Settings] = {"model.dim": 50, "negatives.count": 64, "batch_size": 2000, "epochs": 15}
     is_complex: ClassVar[bool] = False  # whether a vector is real parts and then imaginary ones
     frozen: tuple[str, ...] = ()  # tables that gradients leave alone
 

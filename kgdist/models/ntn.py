@@ -1,9 +1,12 @@
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
+from kgdist.config import Settings
 from kgdist.kernels.free.pairs import dot
 from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Start
+from kgdist.models.base import Model, Start
 from kgdist.models.slm import SLM
 
 
@@ -12,6 +15,10 @@ class NTN(SLM):
     (Socher et al., 2013)"""
 
     name = "ntn"
+    defaults: ClassVar[Settings] = Model.defaults
+
+    def entity_tables(self, start: Start) -> Tables:
+        return Model.entity_tables(self, start)
 
     def relation_tables(self, start: Start) -> Tables:
         slices = self.config.slices

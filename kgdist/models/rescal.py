@@ -1,5 +1,8 @@
+from typing import ClassVar
+
 from torch import Tensor
 
+from kgdist.config import Settings
 from kgdist.kernels.free.pairs import dot
 from kgdist.kernels.spec import Rows, Tables
 from kgdist.models.base import Model, Start
@@ -9,6 +12,7 @@ class RESCAL(Model):
     """score(h, r, t) = h M_r t  (Nickel et al., 2011)"""
 
     name = "rescal"
+    defaults: ClassVar[Settings] = Model.defaults | {"optimizer.matrix_scale": 0.1, "penalty.weight": 0.02}
 
     def relation_tables(self, start: Start) -> Tables:
         return {"matrix": start.random(self.dim, self.dim)}

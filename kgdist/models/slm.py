@@ -1,5 +1,8 @@
+from typing import ClassVar
+
 from torch import Tensor
 
+from kgdist.config import Settings
 from kgdist.kernels.spec import Rows, Tables
 from kgdist.models.base import Model, Start
 
@@ -8,6 +11,16 @@ class SLM(Model):
     """score(h, r, t) = u_r . tanh(h A_r + t B_r)  (Socher et al., 2013)"""
 
     name = "slm"
+    defaults: ClassVar[Settings] = Model.defaults | {
+        "model.dim": 8,
+        "model.slices": 32,
+        "optimizer.matrix_scale": 0.1,
+        "epochs": 30,
+    }
+
+    def entity_tables(self, start: Start) -> Tables:
+        """tanh is odd and has no bias here. Unless the entities' mean stands in for one, h and t never interact."""
+        return {"vector": start.random(self.dim) + 1}
 
     def relation_tables(self, start: Start) -> Tables:
         matrices = {name: start.random(self.dim, self.config.slices) for name in ("head_matrix", "tail_matrix")}

@@ -32,6 +32,7 @@ class Mixture:
         self._share = np.clip(MOST_IN_ALL // len(sizes), FEWEST_PER_RELATION, MOST_PER_RELATION) / np.maximum(sizes, 1)
         # [R] whether train mostly has (t, r, h) beside (h, r, t), and rarely (h, r, h).
         self._symmetric = (mirrored > SYMMETRIC_SHARE * sizes) & (20 * loops < sizes)
+        self._asked_irreflexive = model.whole_config.negatives.own_entity & (20 * loops < sizes)
         self._form = self._config.form if isinstance(model, TransG) else None
         self._concentration = self._config.concentration
         if self._form == "program":
@@ -45,7 +46,7 @@ class Mixture:
         if self._form is None or epoch % self._config.birth_interval or self._config.max_components == 1:
             return None
         if self._form == "default":
-            return partial(split_and_join, self._symmetric)
+            return partial(split_and_join, self._symmetric, epoch)
         if self._form == "program" and epoch < PROGRAM_FIRST_BIRTH:
             return None
         return partial(chinese_restaurant, self._concentration, self._config.weights == "counts")
@@ -54,9 +55,10 @@ class Mixture:
         """[R] where an entity should be a negative for its own queries.
 
         Nothing else keeps the +u and -u of a symmetric relation from shrinking to zero. With one component
-        that negative only does harm.
+        that negative only does harm there. For other relations it is the user's choice.
         """
-        return self._symmetric & ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy() & (self._form == "default")
+        is_split = ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy() & (self._form == "default")
+        return np.where(self._symmetric, is_split, self._asked_irreflexive)
 
     def sample(
         self, shards: EntityShards, relations: Tables, triples: Triples, rng: np.random.Generator

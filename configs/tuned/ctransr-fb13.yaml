@@ -1,0 +1,6 @@
+model: {name: ctransr, dim: 50, init_scale: 0.01, pretrain_epochs: 4}
+epochs: 4
+optimizer: {matrix_scale: 0.1}
+penalty: {weight: 0.003}
+validation: {every: 1, metric: accuracy}
+checkpoint: {every: 10}

@@ -1,0 +1,4 @@
+model: {name: transg, dim: 400}
+epochs: 30
+validation: {every: 10, metric: hits_at_10, limit: 5000}
+checkpoint: {every: 10}

@@ -1,0 +1,4 @@
+model: {name: transr, pretrain_epochs: 20}
+epochs: 10
+validation: {every: 5, metric: hits_at_10, limit: 5000}
+checkpoint: {every: 10}

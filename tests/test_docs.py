@@ -1,0 +1,78 @@
+"""The docs' examples run, and their tables are true."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import kgdist
+from benchmarks import papers, papers_page
+from kgdist.config import Config
+from kgdist.models import MODELS
+
+ROOT = Path(__file__).parents[1]
+
+
+def settings_page():
+    """What docs/settings.md must say. After a change of the settings, `python tests/test_docs.py` rewrites it."""
+
+    def rows(section, prefix):
+        for name, field in type(section).model_fields.items():
+            value = getattr(section, name)
+            if field.description is None:
+                yield from rows(value, f"{name}.")
+            else:
+                choices = [
+                    f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)
+                ]
+                listed = f" One of {', '.join(choices)}." if choices and prefix + name != "model.name" else ""
+                yield f"| `{prefix}{name}` | `{value if isinstance(value, str) else json.dumps(value)}` | {field.description}{listed} |"
+
+    variants = {name: model.defaults for name, model in MODELS.items()}
+    variants |= {
+        f"transg, {form} form": MODELS["transg"].defaults_for({"model.form": form}) for form in ("paper", "program")
+    }
+    by_defaults = {}
+    for name, defaults in variants.items():
+        by_defaults.setdefault(", ".join(f"`{key}={value}`" for key, value in sorted(defaults.items())), []).append(
+            name
+        )
+    return "\n".join(
+        [
+            "# Settings\n",
+            "Give them in a YAML file, nested or dotted, or with `--set KEY=VALUE`. `loss: margin` is short for",
+            "`loss.name: margin`, and likewise for `model`, `optimizer` and `penalty`.\n",
+            "| Key | Default | Meaning |\n|---|---|---|",
+            *rows(Config(), ""),
+            "\n## Models' defaults\n\nThese replace the ones above.\n\n| Models | Defaults |\n|---|---|",
+            *(f"| {'; '.join(names)} | {defaults or 'as above'} |" for defaults, names in by_defaults.items()),
+            "",
+        ]
+    )
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == settings_page()
+
+
+def test_the_papers_page_shows_the_recorded_runs():
+    assert (ROOT / "docs/papers.md").read_text() == papers_page.page(json.loads(papers.RECORDS.read_text()))
+
+
+def test_the_example_model_trains_sharded_and_evaluates(grid, tmp_path, monkeypatch):
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)[1], scope)
+    monkeypatch.setitem(MODELS, "pairre", scope["PairRE"])
+    kgdist.train(data=grid, out=tmp_path, model="pairre", settings={"memory.entities_mb": 0.015})
+    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.5
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/settings.md").write_text(settings_page())
