@@ -66,6 +66,8 @@ class Replica:
         def revise(all_samples: list[list[Sample]]) -> Patch:
             return self.store.revise(rule, [sample for own in all_samples for sample in own], rng)
 
+        if self.team.size == 1:  # a lone worker merges only when the store has something to decide
+            self._merge([name for name in ("vector", "weight") if f"{name}_adagrad" in self.tables], self._uses)
         self._take(self.team.decide(samples, revise))
 
     def _take(self, patch: Patch) -> None:

@@ -12,19 +12,21 @@ AXES = 8
 STEPS = 6
 
 
-def valley(position: np.ndarray, side: np.ndarray, doubt: float) -> float:
-    """How full the middle between the two sides [n] of positions [n] is, as a share of the emptier side's centre.
+def valleys(positions: np.ndarray, sides: np.ndarray, doubt: float) -> np.ndarray:
+    """For k cuts, with positions and sides [n, k]: how full the middle is, as a share of the sides' centres.
 
     One cloud gives about 1, and two far clouds 0. `doubt` standard errors are counted against a valley.
     """
-    if min(side.mean(), 1 - side.mean()) < max(SMALLEST_CLOUD, 2 / len(side)):
-        return np.inf
-    low, high = np.median(position[~side]), np.median(position[side])
-    if low == high:
-        return np.inf
-    first, middle, last = np.histogram((position - low) / (high - low), [-0.25, 0.25, 0.75, 1.25])[0]
-    peak = max(1, np.sqrt(first * last))
-    return (middle + doubt * np.sqrt(middle + peak)) / peak
+    count, far = len(sides), sides.sum(axis=0)
+    ordered = np.sort(positions, axis=0)
+    medians = np.stack([(count - far) // 2, count - (far + 1) // 2]).clip(max=count - 1)
+    low, high = np.take_along_axis(ordered, medians, axis=0)
+    first, middle, last = (
+        (np.abs(positions - (low + place * (high - low))) < (high - low) / 4).sum(axis=0) for place in (0, 0.5, 1)
+    )
+    peak = np.sqrt(first * last).clip(min=1)
+    is_cut = np.minimum(far, count - far) >= max(SMALLEST_CLOUD * count, 2)
+    return np.where(is_cut, (middle + doubt * np.sqrt(middle + peak)) / peak, np.inf)
 
 
 def agreement(points: np.ndarray, side: np.ndarray) -> float:
@@ -38,8 +40,8 @@ def agreement(points: np.ndarray, side: np.ndarray) -> float:
 
 
 def cuts(points: np.ndarray, fullest: float, rng: np.random.Generator) -> list[np.ndarray]:
-    """Masks [n] that cut shuffled points [n, D] at a `valley` of at most `fullest`, the cleanest first."""
-    if len(points) < FEWEST_POINTS:
+    """Masks [n] that cut shuffled points [n, D] at a valley of at most `fullest`, the cleanest first."""
+    if len(points) < max(FEWEST_POINTS, 4 * (DOUBT / fullest) ** 2):  # then even an empty valley is in doubt
         return []
     white = _whiten(points, rng)
     finding = white[::2]
@@ -51,17 +53,18 @@ def cuts(points: np.ndarray, fullest: float, rng: np.random.Generator) -> list[n
         far, near = total / np.maximum(count, 1), -total / np.maximum(len(finding) - count, 1)
         positions = white @ (far - near) - ((far - near) * (far + near)).sum(0) / 2
         sides = positions[::2] > 0
-    positions = positions[:, np.sort(np.unique(np.packbits(sides, axis=0), axis=1, return_index=True)[1])]
-    scores = np.array([valley(position[1::2], position[1::2] > 0, DOUBT) for position in positions.T])
-    return [positions[:, axis] > 0 for axis in np.argsort(scores, kind="stable") if scores[axis] <= fullest]
+    scores = valleys(positions[1::2], positions[1::2] > 0, DOUBT)
+    best = np.unique(scores, return_index=True)[1]  # most starts end at the same few cuts
+    return [positions[:, start] > 0 for start in best if scores[start] <= fullest]
 
 
 def _whiten(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """[n, D] -> [n, AXES] coordinates of unit variance along the main axes of the even points."""
     points = points - points[::2].mean(0)
+    finding = points[::2] / (np.abs(points).max() or 1)
     axes = rng.standard_normal((points.shape[1], min(AXES, points.shape[1])), dtype=np.float32)
-    for _ in range(STEPS):
-        axes = np.linalg.qr(points[::2].T @ (points[::2] @ axes))[0]
+    for _ in range(STEPS // 2):
+        axes = np.linalg.qr(finding.T @ (finding @ (finding.T @ (finding @ axes))))[0]
     reduced = points @ axes
     variances, rotation = np.linalg.eigh(reduced[::2].T @ reduced[::2] / len(reduced[::2]))
     return reduced @ rotation / np.sqrt(variances.clip(min=1e-6 * variances.max() + 1e-20))

@@ -7,7 +7,7 @@ import numpy as np
 from kgdist.meanings.clouds import cuts
 from kgdist.meanings.components import Components, Sample
 
-SPLIT_BELOW = 0.9  # a limit on `valley`; clusters need not be as far apart as TransG's meanings
+SPLIT_BELOW = 0.9  # a limit on `valleys`; clusters need not be as far apart as TransG's meanings
 MOST_FOR_AFFINITY = 400  # it needs memory and time for every pair of points
 PREFERENCE = -11  # times the largest squared distance, as the authors have it, so that clusters are few
 

@@ -9,11 +9,11 @@ from itertools import combinations
 
 import numpy as np
 
-from kgdist.meanings.clouds import FEWEST_POINTS, agreement, cuts, valley
+from kgdist.meanings.clouds import FEWEST_POINTS, agreement, cuts, valleys
 from kgdist.meanings.components import Components, Sample
 
 SMALLEST_WEIGHT = 0.02
-# Limits on `valley`.
+# Limits on `valleys`.
 SPLIT_BELOW = 0.3
 EARLY_SPLIT_BELOW = 0.6  # for offsets; later, overfitting digs shallow valleys of its own
 EARLY_EPOCHS = 12
@@ -69,8 +69,10 @@ def _join_a_pair(components: Components, sample: Sample) -> bool:
     vector, weight = components.vector, components.weight
     for pair in map(list, combinations(components.alive(), 2)):
         both = sample.take(np.isin(sample.component, pair))
+        if len(both.component) < FEWEST_POINTS:
+            continue
         position = both.offsets @ (vector[pair[1]] - vector[pair[0]])
-        if len(position) >= FEWEST_POINTS and JOIN_ABOVE < valley(position, both.component == pair[1], 0) < np.inf:
+        if JOIN_ABOVE < valleys(position[:, None], both.component[:, None] == pair[1], 0)[0] < np.inf:
             vector[pair[0]] = np.average(vector[pair], axis=0, weights=weight[pair])
             weight[pair] = weight[pair].sum(), 0
             return True

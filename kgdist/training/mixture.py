@@ -11,7 +11,7 @@ from kgdist.kernels.spec import Tables
 from kgdist.meanings.clustering import cluster
 from kgdist.meanings.components import Rule, Sample
 from kgdist.meanings.restaurant import chinese_restaurant
-from kgdist.meanings.splitting import split_and_join
+from kgdist.meanings.splitting import EARLY_EPOCHS, split_and_join
 from kgdist.models.base import Model
 from kgdist.models.transg import TransG
 
@@ -46,7 +46,9 @@ class Mixture:
         if self._form is None or epoch % self._config.birth_interval or self._config.max_components == 1:
             return None
         if self._form == "default":
-            return partial(split_and_join, self._symmetric, epoch)
+            # Meanings show early, so later revisions come at doubling intervals.
+            is_due = epoch <= EARLY_EPOCHS or (epoch // self._config.birth_interval).bit_count() == 1
+            return partial(split_and_join, self._symmetric, epoch) if is_due else None
         if self._form == "program" and epoch < PROGRAM_FIRST_BIRTH:
             return None
         return partial(chinese_restaurant, self._concentration, self._config.weights == "counts")
@@ -70,7 +72,10 @@ class Mixture:
         if self._config.reciprocal:
             triples = np.concatenate([triples, reverse(triples, self._relations)])
         relation, ends, births = triples[:, RELATION], triples[:, [HEAD, TAIL]], np.zeros(len(triples))
-        component = for_each_triple(self._model.route, shards.arena, relations, triples)
+        weights = relations["weight"].cpu().numpy()[relation]
+        component, has_choice = weights.argmax(axis=1), np.count_nonzero(weights, axis=1) > 1
+        if has_choice.any():
+            component[has_choice] = for_each_triple(self._model.route, shards.arena, relations, triples[has_choice])
         if isinstance(self._model, TransG) and self._form != "default":
             chance = partial(self._model.birth_chance, concentration=self._concentration)
             births = for_each_triple(chance, shards.arena, relations, triples) / np.minimum(self._share[relation], 1)

@@ -92,8 +92,6 @@ class Trainer:
                 rng = random(Purpose.SAMPLES, number, self.team.rank)
                 samples += self._mixture.sample(self.shards, self.replica.tables, resident.triples, rng)
 
-        if self.team.size == 1:
-            self.replica.merge(model.training_formula)
         loss, queries = self.team.sum(totals).tolist()
         self._require_finite(loss, epoch)
         if rule:
