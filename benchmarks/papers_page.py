@@ -65,7 +65,7 @@ AMD EPYC (Zen 5) while another run used the second core.
 | Run | Settings |
 |---|---|
 | `tuned/…` | ours, in `configs/tuned/`, chosen on valid |
-| `control/…` | the same config with TransE in place of TransG, or TransR in place of CTransR, trained at least as long |
+| `control/…` | the same config with TransE for TransG, or TransR for CTransR, trained at least as long |
 | `paper/…` | the papers', in `configs/paper/` |
 | `unif/…` | the same with `negatives.side=unif` in place of bern |
 | `baseline/…` | the model's defaults |
@@ -128,7 +128,7 @@ def page(records: Records) -> str:
             table("FB15K by category: filtered Hits@10", ("Run", *CATEGORIES), categories),
             ranking("Link prediction on WN18RR and FB15k-237", names("wn18rr") + names("fb15k-237")),
             table("Triple classification", ("Run", "Accuracy", "Epochs", "Seconds"), accuracies),
-            "\nFB15K has no false triples, so ours are made, and its accuracies do not compare exactly with the paper's.\n",
+            "\nFB15K has no false triples, so ours are made, and do not compare exactly with the paper's.\n",
             ranking("Baselines on WN18", names("wn18", ("baseline",))),
             "\nLFM is the same model as RESCAL, and the published figures in that row are LFM's.\n",
         ]

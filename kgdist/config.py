@@ -19,7 +19,7 @@ class Section(BaseModel):
 class ModelConfig(Section):
     name: str = Field("transg", description="The model.")
     dim: int = Field(100, gt=0, description="Floats in an entity's vector.")
-    distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For translation models.")
+    distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For models that have one.")
     reciprocal: bool = Field(False, description="Give each relation a second set of parameters to find heads.")
     init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
     max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
@@ -40,15 +40,15 @@ class ModelConfig(Section):
 
 class LossConfig(Section):
     name: Literal["margin", "softmax", "self_adversarial"] = Field("softmax", description="The loss.")
-    margin: float | None = Field(None, description="By default 0 for softmax, 1 for margin, 6 for self-adversarial.")
+    margin: float | None = Field(
+        None, description="By default 0 for softmax (taken off the true score), 1 for margin, else 6."
+    )
     temperature: float = Field(1.0, gt=0, description="How strongly self-adversarial favours hard negatives.")
 
 
 class NegativesConfig(Section):
     kind: Literal["shared", "filtered"] = Field(
-        "shared",
-        description="`shared`: both sides of a triple meet a chunk's uniform negatives. "
-        "`filtered`: one side meets one negative, which is never a training triple.",
+        "shared", description="Many for a whole chunk, or one for each triple that is no training triple."
     )
     count: int = Field(400, gt=0, description="Shared negatives for each chunk.")
     chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
@@ -66,7 +66,9 @@ class NegativesConfig(Section):
 
 class OptimizerConfig(Section):
     name: Literal["adagrad", "sgd"] = Field("adagrad", description="Adagrad keeps one number for each row.")
-    learning_rate: float = Field(0.4, ge=0, description="Applied to gradients summed over the batch.")
+    learning_rate: float = Field(
+        0.4, ge=0, description="For gradients summed over the batch. By default 0.07 under L1, 0.003 for SGD."
+    )
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
     matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 

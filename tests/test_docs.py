@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def settings_page():
-    """What docs/settings.md must say. After a change of the settings, `python tests/test_docs.py` rewrites it."""
+    """What docs/settings.md must say. `python -m tests.test_docs` rewrites it."""
 
     def rows(section, prefix):
         for name, field in type(section).model_fields.items():
@@ -27,7 +27,8 @@ def settings_page():
                     f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)
                 ]
                 listed = f" One of {', '.join(choices)}." if choices and prefix + name != "model.name" else ""
-                yield f"| `{prefix}{name}` | `{value if isinstance(value, str) else json.dumps(value)}` | {field.description}{listed} |"
+                default = value if isinstance(value, str) else json.dumps(value)
+                yield f"| `{prefix}{name}` | `{default}` | {field.description}{listed} |"
 
     variants = {name: model.defaults for name, model in MODELS.items()}
     variants |= {

@@ -45,7 +45,7 @@ def test_tiny_graphs_finish(model, negatives, triples, settings, tmp_path):
     [
         {"loss": {"name": "margin", "margin": 4}},
         {"loss": {"name": "self_adversarial", "margin": 4}},
-        {"negatives.kind": "filtered", "loss": "margin", "optimizer": {"name": "sgd", "learning_rate": 0.01}},
+        {"negatives.kind": "filtered", "loss": "margin", "optimizer": "sgd"},
         {
             "model.distance": "l1",
             "model.max_norm": 2,

@@ -1,6 +1,5 @@
 """`kgdist evaluate` and `kgdist classify`."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from kgdist.evaluation.classification import fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, Ranks, summarise
 from kgdist.evaluation.scoring import score_triples
 from kgdist.evaluation.trained import Graph, Trained
-from kgdist.kernels.free.rows import runs
+from kgdist.kernels.free.rows import groups
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
@@ -76,16 +75,9 @@ def _breakdowns(run: Run, ranks: Ranks, relation: np.ndarray) -> dict[str, Any]:
     category = np.array(CATEGORIES)[many_tails + 2 * many_heads]
     return {
         "by_side": sides(np.arange(len(relation))),
-        "by_relation": {labels[r]: part(members) | {"category": str(category[r])} for r, members in _groups(relation)},
-        "by_category": {
-            CATEGORIES[c]: part(members) for c, members in _groups((many_tails + 2 * many_heads)[relation])
-        },
+        "by_relation": {labels[r]: part(members) | {"category": str(category[r])} for r, members in groups(relation)},
+        "by_category": {CATEGORIES[c]: part(members) for c, members in groups((many_tails + 2 * many_heads)[relation])},
     }
-
-
-def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    order = keys.argsort(kind="stable")
-    return ((keys[order[run.start]], order[run]) for run in runs(keys[order]))
 
 
 def classify(run: Location, *, data: Location | None = None, workers: int = 1) -> dict[str, Any]:
@@ -106,10 +98,8 @@ def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:
     score = partial(score_triples, trained.model, trained.shards, trained.relations)
     valid_scores = score(valid.triples)
     thresholds = fit_thresholds(valid, valid_scores, run.relations)
-    right, labels = (
-        is_right(test, score(test.triples), thresholds),
-        read_table(run.folder, RELATIONS)["label"].to_pylist(),
-    )
+    right = is_right(test, score(test.triples), thresholds)
+    labels = read_table(run.folder, RELATIONS)["label"].to_pylist()
     return {
         "accuracy": float(right.mean()),
         "valid_accuracy": float(is_right(valid, valid_scores, thresholds).mean()),
@@ -121,7 +111,7 @@ def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:
                 "triples": len(members),
                 "threshold": float(np.nan_to_num(thresholds[r])),
             }
-            for r, members in _groups(test.triples[:, RELATION])
+            for r, members in groups(test.triples[:, RELATION])
         },
         **_origin(run, trained),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples
 from kgdist.evaluation.questions import ENTITY_BITS
 from kgdist.kernels.cpu.membership import TripleSet
-from kgdist.kernels.free.rows import runs
+from kgdist.kernels.free.rows import groups
 
 TRIES = 32
 
@@ -62,10 +62,8 @@ def best_threshold(scores: np.ndarray, truth: np.ndarray) -> float:
 def fit_thresholds(examples: Labelled, scores: np.ndarray, relations: int) -> np.ndarray:
     """[relations]. A relation with no examples takes the threshold that is best over all of them."""
     thresholds = np.full(relations, best_threshold(scores, examples.truth))
-    order = examples.triples[:, RELATION].argsort(kind="stable")
-    for run in runs(examples.triples[order, RELATION]):
-        own = order[run]
-        thresholds[examples.triples[own[0], RELATION]] = best_threshold(scores[own], examples.truth[own])
+    for relation, own in groups(examples.triples[:, RELATION]):
+        thresholds[relation] = best_threshold(scores[own], examples.truth[own])
     return thresholds
 
 

@@ -22,6 +22,9 @@ from kgdist.models import (
 )
 from kgdist.models.base import Model
 
+SGD_RATE = 0.003
+L1_RATE = 0.07  # for Adagrad
+
 MODELS: dict[str, type[Model]] = {
     model.name: model
     for model in (
@@ -54,7 +57,18 @@ def build_model(config: Config) -> Model:
 def configure(settings: Settings) -> Config:
     """The user's settings, over the defaults of the model that they name."""
     name = str(settings.get("model.name", ModelConfig().name)).lower()
-    return Config.from_settings(_find(name).defaults_for(settings) | settings | {"model.name": name})
+    defaults = _find(name).defaults_for(settings)
+    return Config.from_settings(defaults | _fitting_rate(defaults, settings) | settings | {"model.name": name})
+
+
+def _fitting_rate(defaults: Settings, settings: Settings) -> Settings:
+    """A model's rate is for its own optimiser and distance. Another of those needs another rate."""
+    optimizer = (defaults | settings).get("optimizer.name", "adagrad")
+    if optimizer != defaults.get("optimizer.name", "adagrad"):
+        return {"optimizer.learning_rate": SGD_RATE if optimizer == "sgd" else L1_RATE}
+    return (
+        {"optimizer.learning_rate": L1_RATE} if (optimizer, settings.get("model.distance")) == ("adagrad", "l1") else {}
+    )
 
 
 def _find(name: str) -> type[Model]:

@@ -61,9 +61,8 @@ def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool,
 
 
 def _is_stale(config: Config, history: History) -> bool:
-    return bool(config.validation.every) and 0 < config.validation.patience <= validations_without_gain(
-        history, config.validation.metric
-    )
+    rule = config.validation
+    return bool(rule.every) and 0 < rule.patience <= validations_without_gain(history, rule.metric)
 
 
 @contextmanager
@@ -89,7 +88,7 @@ def _open_trainer(
 
 class Loop:
     def __init__(self, run: Run, trainer: Trainer, stages: list[Stage], history: History, progress: Progress) -> None:
-        self.run, self.trainer, self.stages, self.history, self.progress = (run, trainer, stages, history, progress)
+        self.run, self.trainer, self.stages, self.history, self.progress = run, trainer, stages, history, progress
         self.config, self.team = trainer.config, trainer.team
         self._validator = Validator(trainer)
         self.validates = bool(self.config.validation.every and trainer.dataset.triples["valid"])

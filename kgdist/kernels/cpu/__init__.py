@@ -46,7 +46,7 @@ class CpuKernels:
         matrices = vectors._replace(slots=Slots.allocate(0, 0, 0))
         if self.formula.projected:
             matrices = table(relations, "matrix", 1, recipe.matrix_rate, np.inf)
-        op, comparator, projected = (OPERATORS[self.formula.operator], self.formula.comparator, self.formula.projected)
+        op, comparator, projected = OPERATORS[self.formula.operator], self.formula.comparator, self.formula.projected
         parameters = Parameters(op, comparator, projected, points, vectors, matrices, _log_weights(relations))
 
         queue, losses = new_queue(), np.zeros(len(chunks.known))

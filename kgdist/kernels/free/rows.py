@@ -25,21 +25,22 @@ def runs(keys: np.ndarray) -> Iterator[slice]:
     return map(slice, edges, edges[1:])
 
 
+def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key, ascending, with the places that have it."""
+    order = keys.argsort(kind="stable")
+    return ((int(keys[order[run.start]]), order[run]) for run in runs(keys[order]))
+
+
 @torch.no_grad()
 def for_each_triple(
     function: Callable[[Rows, Rows, Rows], Tensor], entities: Tables, relations: Tables, triples: np.ndarray
 ) -> np.ndarray:
     """A function of (h, r, t) for one or more triples [n, 3] of table rows, in any order -> [n, ...]."""
-    order = triples[:, 1].argsort(kind="stable")
-    heads, relation, tails = triples[order].T
-    parts = [
-        function(
-            rows_of(entities, heads[run, None]),
-            rows_of(relations, int(relation[run.start])),
-            rows_of(entities, tails[run, None]),
-        )
-        for run in runs(relation)
-    ]
-    results = torch.cat(parts)[:, 0].cpu().numpy()
-    results[order] = results.copy()
+    places, parts = [], []
+    for relation, own in groups(triples[:, 1]):
+        heads, tails = (rows_of(entities, triples[own, end, None]) for end in (0, 2))
+        places.append(own)
+        parts.append(function(heads, rows_of(relations, relation), tails)[:, 0])
+    results = torch.cat(parts).cpu().numpy()
+    results[np.concatenate(places)] = results.copy()
     return results
