@@ -81,7 +81,7 @@ class PenaltyConfig(Section):
 
 class ValidationConfig(Section):
     every: int = Field(5, ge=0, description="Epochs between validations; 0 for none.")
-    limit: int = Field(2000, gt=0, description="The most validation triples to rank, a seeded sample.")
+    limit: int = Field(5000, gt=0, description="The most validation triples to rank, a seeded sample.")
     metric: Literal["mrr", "hits_at_10", "accuracy"] = Field("mrr", description="What picks the best epoch.")
     patience: int = Field(4, ge=0, description="Stop after this many validations without a gain; 0 never stops.")
 

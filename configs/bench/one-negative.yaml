@@ -27,5 +27,6 @@ penalty:
   constraints: 0
 validation:
   every: 0
+  limit: 1000
 checkpoint:
   every: 1000

@@ -45,8 +45,14 @@ class Model(ABC):
     """A model is its tables and its score. It trains by autograd, unless it is a `FusedModel`."""
 
     name: ClassVar[str]
-    # In place of the defaults of `Config`. Autograd pays dearly for negatives, so these ask for few.
-    defaults: ClassVar[Settings] = {"model.dim": 50, "negatives.count": 64, "batch_size": 2000, "epochs": 15}
+    # In place of the defaults of `Config`. Autograd pays dearly for negatives and for ranking.
+    defaults: ClassVar[Settings] = {
+        "model.dim": 50,
+        "negatives.count": 64,
+        "batch_size": 2000,
+        "epochs": 15,
+        "validation.limit": 1000,
+    }
     is_complex: ClassVar[bool] = False  # whether a vector is real parts and then imaginary ones
     frozen: tuple[str, ...] = ()  # tables that gradients leave alone
 

@@ -1,5 +1,8 @@
+from typing import ClassVar
+
 from torch import Tensor
 
+from kgdist.config import Settings
 from kgdist.kernels.spec import FreeFormula, Rows, Tables
 from kgdist.models.base import Stage, Start
 from kgdist.models.components import FROZEN, component_tables, nearest_centre
@@ -15,6 +18,7 @@ class CTransR(TransR):
     """
 
     name = "ctransr"
+    defaults: ClassVar[Settings] = {"validation.limit": 1000}  # torch ranks slowly
     frozen = (*FROZEN, "weight", "anchor")
 
     def entity_tables(self, start: Start) -> Tables:
