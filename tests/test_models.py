@@ -22,6 +22,7 @@ ENTITIES, RELATIONS, DIM = 23, 3, 10
 CPU = torch.device("cpu")
 QUICK = {"model.form": "paper", "optimizer.learning_rate": 0.01, "epochs": 100, "batch_size": 200, "model.dim": 32}
 VARIANTS = {name: {"model.name": name} for name in MODELS} | {
+    "slm": {"model.name": "slm", "epochs": 100, "validation.every": 0},  # it is slow to start on so few triples
     "transg paper": QUICK | {"model.variances": "learned"},
     "transg program": QUICK | {"model.form": "program", "model.weights": "counts"},
     "kg2e likelihood": {"model.name": "kg2e", "model.similarity": "likelihood"},

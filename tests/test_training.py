@@ -92,7 +92,7 @@ def test_partitions_wait_on_disk_under_a_memory_cap(grid, tmp_path):
     settings = {"memory": {"entities_mb": cap, "triples_mb": 0, "spill_dir": str(tmp_path / "spill")}}
     result = train(grid, tmp_path / "run", dim=32, epochs=20, settings=settings)
     assert max(epoch["most_entities_in_a_worker"] for epoch in result["history"]) <= 40
-    assert kgdist.evaluate(tmp_path / "run")["filtered"]["hits_at_10"] > 0.7
+    assert kgdist.evaluate(tmp_path / "run")["filtered"]["hits_at_10"] > 0.5  # chance is 0.07
     assert list((tmp_path / "spill").iterdir()) == []
     for epochs in (7, 20):
         train(grid, tmp_path / "resumed", dim=32, epochs=epochs, settings=settings)

@@ -6,6 +6,7 @@ model:
   init_scale: 0.1
   max_norm: 1
   pretrain_epochs: 0
+  slices: 4
 epochs: 20
 batch_size: 4800
 loss:

@@ -5,6 +5,7 @@ model:
   reciprocal: false
   init_scale: 0.01
   pretrain_epochs: 0
+  slices: 4
 epochs: 6
 batch_size: 1000
 loss: softmax
