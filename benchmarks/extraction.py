@@ -49,9 +49,9 @@ def main() -> None:
             chosen = random.Random(seed).sample(splits[split], min(SENTENCES, len(splits[split])))
             pq.write_table(sentences_for(chosen, whole, seed), folder / split)
         kgdist("train", "--data", import_graph(arguments.graph, folder / "data"), "--out", folder / "run", *TRAINING)
-        for options in ("--combine=average",), ("--combine=top",), ("--combine=top", "--top=1"):
-            areas = extract(folder / "test", folder / "train", "--run", folder / "run", *options)
-            print_row(["generated", f"`{' '.join(options)}`", f"{areas['combined']:.3f}"])
+        for how in ("average", "top"):
+            areas = extract(folder / "test", folder / "train", "--run", folder / "run", "--combine", how)
+            print_row(["generated", f"`--combine {how}`", f"{areas['combined']:.3f}"])
         print_row(["generated", "text", f"{areas['text']:.3f}"])
 
 
