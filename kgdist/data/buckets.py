@@ -4,14 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kgdist.arrays import concatenated_ranges
 from kgdist.data.dataset import COLUMNS, Dataset, Triples, read_table, to_triples, train_file
 
 BYTES_PER_TRIPLE = 12
-
-
-def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The numbers of range(start, start + length) for each pair, one range after another."""
-    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
 
 
 class BucketReader:

@@ -11,6 +11,7 @@ from math import ceil, isqrt
 
 import numpy as np
 
+from kgdist.arrays import concatenated_ranges
 from kgdist.distributed import plane
 
 NEARLY_AS_BUSY = 0.85
@@ -40,7 +41,7 @@ class Group:
     def trains(self, bucket_sizes: np.ndarray) -> np.ndarray:
         """A mask over the rows of all the group's buckets, laid end to end by head and then tail."""
         sizes = self.sizes(bucket_sizes).ravel()
-        row = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+        row = concatenated_ranges(np.zeros_like(sizes), sizes)
         return np.repeat(~self._inner().ravel(), sizes) | (row % self.shares == self.share)
 
 

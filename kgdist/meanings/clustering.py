@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from kgdist.arrays import nearest
 from kgdist.meanings.clouds import cuts
 from kgdist.meanings.components import Components, Sample
 
@@ -17,7 +18,7 @@ def cluster(method: str, components: Components, sample: Sample, rng: np.random.
     offsets, most = sample.offsets, len(components.weight) - 1
     found = _by_affinity(offsets[:MOST_FOR_AFFINITY], rng) if method == "affinity" else _by_clouds(offsets, most, rng)
     centres = np.stack([members.mean(0) for members in sorted(found, key=len, reverse=True)[:most]])
-    counts = np.bincount((offsets @ centres.T - (centres**2).sum(-1) / 2).argmax(-1), minlength=len(centres))
+    counts = np.bincount(nearest(offsets, centres), minlength=len(centres))
     for centre, count in zip(centres[counts > 0], counts[counts > 0], strict=True):
         components.centre[components.add(0, count / len(offsets))] = centre
     components.weight[0] = 0

@@ -9,6 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
+from kgdist.arrays import nearest
 from kgdist.meanings.clouds import FEWEST_POINTS, agreement, cuts, valleys
 from kgdist.meanings.components import Components, Sample
 
@@ -87,8 +88,7 @@ def _fit_centres(components: Components, sample: Sample, membership: np.ndarray)
     """
     alive, pairs = components.alive(), sample.vectors.sum(axis=1)
     centres = components.centre[alive] = np.stack([pairs[membership == m].mean(0) for m in alive])
-    nearest = alive[(pairs @ centres.T - (centres**2).sum(-1) / 2).argmax(-1)]
-    return bool((nearest == membership).mean() >= GUIDE_ABOVE)
+    return bool((alive[nearest(pairs, centres)] == membership).mean() >= GUIDE_ABOVE)
 
 
 def find_second_meaning(sample: Sample, epoch: int, rng: np.random.Generator) -> np.ndarray | None:

@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kgdist.data.buckets import BucketReader, concatenated_ranges
+from kgdist.arrays import concatenated_ranges
+from kgdist.data.buckets import BucketReader
 from kgdist.data.dataset import HEAD, TAIL, Triples
 from kgdist.distributed.schedule import Group
 from kgdist.distributed.shards import Layout

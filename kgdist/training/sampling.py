@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kgdist.arrays import concatenated_ranges
 from kgdist.config import Config
-from kgdist.data.buckets import concatenated_ranges
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples
 from kgdist.evaluation.questions import ask, ask_both_sides
 from kgdist.kernels.free.rows import for_each_triple

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgdist.arrays import concatenated_ranges
 from kgdist.kernels.spec import KnownAnswers
 
 
@@ -13,7 +14,7 @@ def count_block(scores: Tensor, answer_scores: Tensor, known: KnownAnswers, bloc
     beats = (lead.sign() + 1) / 2 + lead * 0  # NaN unless both scores are finite
     start, lengths = known.start[block], known.stop[block] - known.start[block]
     query = np.repeat(np.arange(len(start)), lengths)
-    column = known.entities[np.arange(len(query)) + (start - lengths.cumsum() + lengths)[query]] - first_id
+    column = known.entities[concatenated_ranges(start, lengths)] - first_id
     inside = (column >= 0) & (column < scores.shape[1])
     row, place = (torch.as_tensor(index[inside], device=scores.device) for index in (query, column))
     known_beats = scores.new_zeros(len(start)).index_add_(0, row, beats[row, place].double())
