@@ -56,6 +56,7 @@ class NegativesConfig(Section):
     own_entity: bool = Field(
         False, description="A query's own entity is a negative too, unless its relation is symmetric or has loops."
     )
+    by_type: bool = Field(False, description="Draw negatives of the answer's entity type only.")
     relations: int = Field(0, ge=0, description="Wrong relations for each chunk as well, as `kgdist extract` needs.")
 
     @property
@@ -88,11 +89,22 @@ class ValidationConfig(Section):
 
 class CheckpointConfig(Section):
     every: int = Field(1, gt=0, description="Epochs between checkpoints. The best and the last are always saved.")
+    minutes: float = Field(10, ge=0, description="Also save within an epoch, this long after the last checkpoint.")
+
+
+class WarmConfig(Section):
+    run: str | None = Field(None, description="An older run to start from, as `--init-from` does.")
+    freeze: bool = Field(False, description="Leave all that comes from it unchanged, and train only what is new.")
 
 
 class MemoryConfig(Section):
+    worker_mb: float | None = Field(
+        None, gt=0, description="The memory that a worker plans for; by default its share of the host or container."
+    )
     entities_mb: float | None = Field(
-        None, gt=0, description="Cap on a worker's resident entity vectors. The other partitions wait on disk."
+        None,
+        gt=0,
+        description="Cap on a worker's resident entity vectors. The rest wait on disk, or on a GPU's host.",
     )
     triples_mb: float = Field(1024, ge=0, description="Keep the decoded training triples if they fit in this.")
     spill_dir: str | None = Field(None, description="Where partitions wait; by default the temporary folder.")
@@ -110,10 +122,26 @@ class Config(Section):
     validation: ValidationConfig = ValidationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     memory: MemoryConfig = MemoryConfig()
+    warm: WarmConfig = WarmConfig()
     workers: int = Field(1, gt=0, description="Processes to start. Under torchrun, its ranks are the workers.")
     threads: int | None = Field(None, gt=0, description="Threads for each worker; by default its share of cores.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if each worker can.")
     merge_steps: int = Field(64, gt=0, description="The most steps between merges of the relation parameters.")
+    kernels: Literal["auto", "reference", "triton"] = Field(
+        "auto", description="`auto` is Numba on a CPU and Triton on a GPU; `reference` is plain torch."
+    )
+    precision: Literal["tf32", "float32"] = Field("tf32", description="Of a GPU's matrix products in training.")
+    timeout: float = Field(600, gt=0, description="Seconds that a worker waits for the others or for the actor.")
+    restarts: int = Field(5, ge=0, description="How often `--workers` or a Ray job starts again after a fault.")
+    tensorboard: bool = Field(False, description="Also write the metrics to RUN/tensorboard.")
+
+    @property
+    def chunk_size(self) -> int:
+        return min(self.negatives.chunk_size, self.batch_size * self.negatives.sides)
+
+    @property
+    def chunks_per_step(self) -> int:
+        return -(-self.batch_size * self.negatives.sides // self.chunk_size)
 
     def settings(self) -> Settings:
         return flatten(self.model_dump())

@@ -1,11 +1,29 @@
-"""The one exception that kgdist raises on purpose."""
+"""The exceptions that kgdist raises on purpose."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class KgdistError(Exception):
     """A mistake or a fault that its message explains in full."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class Fault(KgdistError):
+    """A process or a connection failed, and another attempt may succeed."""
+
+
+class Damaged(KgdistError):
+    """A stored file is not what was written."""
+
+
+def without_secrets(text: str) -> str:
+    """Hide the passwords and queries of URLs, where tokens and signatures are."""
+    text = re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1***@", text)
+    return re.sub(r"(://[^\s?]*\?)[^\s=]+=\S*[^\s.,:;'\"]", r"\1***", text)
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> KgdistError:

@@ -4,8 +4,10 @@ import json
 import os
 import posixpath
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,19 +15,24 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgdist.errors import KgdistError
+from kgdist.errors import Damaged, KgdistError, without_secrets
+from kgdist.remote import Patient, client_options
 
 Location = str | os.PathLike[str]
 
 PARTIAL = ".partial"
+REMOVERS = 8
 
 
 def resolve(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of a path or URL, and the path within it."""
     try:
-        return fsspec.url_to_fs(os.fspath(location), use_listings_cache=False)
+        url = os.fspath(location)
+        fs, path = fsspec.url_to_fs(url, use_listings_cache=False, **client_options(url))
     except (ImportError, ValueError) as error:
         raise KgdistError(f"Cannot open {location}: {error}") from error
+    is_object_storage = fs.async_impl and "http" not in fs.protocol  # a web server may not serve ranges
+    return Patient(fs) if is_object_storage else fs, path
 
 
 @contextmanager
@@ -35,7 +42,7 @@ def reading(name: str) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise KgdistError(f"{name} does not exist.") from error
-    except (OSError, EOFError, pa.ArrowInvalid, json.JSONDecodeError) as error:
+    except (OSError, EOFError, pa.ArrowInvalid) as error:
         raise KgdistError(f"Cannot read {name}: {error}") from error
 
 
@@ -56,7 +63,7 @@ class Folder:
         self.url = self.root if self.is_local else os.fspath(location).rstrip("/")
 
     def __str__(self) -> str:
-        return self.url
+        return without_secrets(self.url)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url}/{name}")
@@ -72,38 +79,82 @@ class Folder:
 
     def names(self) -> list[str]:
         """What the folder holds; nothing if it does not exist."""
-        if self.fs.isfile(self.root):
-            raise KgdistError(f"{self} is a file, and a folder is needed.")
-        paths = self.fs.ls(self.root, detail=False) if self.fs.exists(self.root) else []
-        return sorted(posixpath.basename(path.rstrip("/")) for path in paths)
+        with reading(str(self)):
+            try:
+                paths = [path.rstrip("/") for path in self.fs.ls(self.root, detail=False)]
+            except FileNotFoundError:
+                return []
+            if paths == [self.root] and self.fs.isfile(self.root):
+                raise KgdistError(f"{self} is a file, and a folder is needed.")
+        return sorted(posixpath.basename(path) for path in paths if path != self.root)
 
     def read(self, name: str) -> bytes:
         with reading(f"{self}/{name}"):
             return self.fs.cat_file(self.path(name))
 
-    def read_manifest(self, name: str, version: int) -> dict[str, Any]:
-        """A JSON file that states its format, which must be `version`."""
-        with reading(f"{self}/{name}"):
+    def read_if_there(self, name: str) -> bytes | None:
+        with reading(f"{self}/{name}"), suppress(FileNotFoundError):
+            return self.fs.cat_file(self.path(name))
+        return None
+
+    def read_manifest(self, name: str, newest: int) -> dict[str, Any]:
+        """A JSON file that states its format, from 1 to `newest`."""
+        try:
             manifest = json.loads(self.read(name))
-        if manifest.get("format") != version:
+            is_known = 1 <= manifest["format"] <= newest
+        except (ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"{self}/{name} is damaged: {error}.") from error
+        if not is_known:
             raise KgdistError(
-                f"{self}/{name} has format {manifest.get('format')}, and this kgdist reads format {version}. "
+                f"{self}/{name} has format {manifest['format']}, and this kgdist reads up to format {newest}. "
                 "Upgrade kgdist."
             )
         return manifest
 
     @contextmanager
-    def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+    def parquet(self, name: str, **options: Any) -> Iterator[pq.ParquetFile]:
         with reading(f"{self}/{name}"), self.fs.open(self.path(name), "rb", cache_type="none") as file:
-            yield pq.ParquetFile(file, pre_buffer=True, page_checksum_verification=True)
+            yield pq.ParquetFile(
+                file, **{"pre_buffer": not self.is_local, "page_checksum_verification": True} | options
+            )
 
-    def create(self, name: str) -> IO[bytes]:
-        self.fs.makedirs(posixpath.dirname(self.path(name)), exist_ok=True)
-        return self.fs.open(self.path(name), "wb")
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """A file to write. It reaches object storage only once it is complete."""
+        with writing(f"{self}/{name}"):
+            if isinstance(self.fs, Patient):
+                with tempfile.NamedTemporaryFile(prefix="kgdist-") as file:
+                    yield file
+                    file.flush()
+                    self.fs.put_file(file.name, self.path(name))
+            else:
+                with self.fs.open(self._prepared(name), "wb") as file:
+                    yield file
 
     def write(self, name: str, content: bytes) -> None:
-        with writing(f"{self}/{name}"), self.create(name) as file:
-            file.write(content)
+        with writing(f"{self}/{name}"):
+            self.fs.pipe_file(self._prepared(name), content)
+
+    def claim(self, name: str, content: bytes) -> bool:
+        """Create a file unless it exists. Of several processes that try with different content, one succeeds."""
+        try:
+            with writing(f"{self}/{name}"):
+                if self.is_local:
+                    with Path(self._prepared(name)).open("xb") as file:
+                        file.write(content)
+                else:
+                    self.fs.pipe_file(self._prepared(name), content, mode="create")
+        except KgdistError:  # servers differ in how they tell the loser
+            if (found := self.read_if_there(name)) is None:
+                raise
+            if self.is_local and not found:  # ours, on a full disk, or a rival's that is still being written
+                raise
+            return found == content
+        return True
+
+    def _prepared(self, name: str) -> str:
+        self.fs.makedirs(posixpath.dirname(self.path(name)), exist_ok=True)
+        return self.path(name)
 
     def publish(self, name: str, text: str) -> None:
         """Write a file that readers see whole or not at all."""
@@ -119,15 +170,16 @@ class Folder:
     def copy_to(self, target: "Folder", name: str) -> None:
         with reading(f"{self}/{name}"):
             source = self.fs.open(self.path(name), "rb")
-        with source, writing(f"{target}/{name}"), target.create(name) as copy:
+        with source, target.create(name) as copy:
             shutil.copyfileobj(source, copy, 1 << 24)
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all that it holds."""
         path = self.path(name)
         # File by file: `rm` would read brackets and stars in the root as a pattern.
-        for file in self.fs.find(path):
-            self.fs.rm_file(file)
-        if self.is_local:
-            for folder in sorted(self.fs.find(path, withdirs=True), reverse=True):
-                self.fs.rmdir(folder)
+        with writing(f"{self}/{name}"), suppress(FileNotFoundError):
+            if self.is_local and Path(path).is_dir():
+                shutil.rmtree(path)
+            else:
+                with ThreadPoolExecutor(REMOVERS) as pool:
+                    list(pool.map(self.fs.rm_file, self.fs.find(path)))

@@ -14,7 +14,7 @@ from kgdist.evaluation.ranking import Ranker
 from kgdist.evaluation.scoring import score_triples
 from kgdist.kernels.free import FreeKernels
 from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.selection import select_kernels
+from kgdist.kernels.selection import Engine
 from kgdist.kernels.spec import Side
 from kgdist.models import MODELS, build_model, configure
 
@@ -42,6 +42,8 @@ def random_model(settings, rows=RELATIONS):
                 else rng.normal(0, 0.5, tables[name].shape)
             )
             tables[name] = torch.tensor(values, dtype=torch.float32)
+    if "normal" in relations:
+        relations["normal"] /= relations["normal"].norm(dim=-1, keepdim=True)
     if relations["weight"].shape[1] > 1:
         relations["weight"][1:, :4] = torch.tensor([0.0, 0.2, 0.0, 0.8])
     triples = rng.integers([ENTITIES, RELATIONS, ENTITIES], size=(90, 3), dtype=np.int32)
@@ -73,7 +75,7 @@ def test_every_path_gives_the_formula(variant, distance):
     head, relation, tail = torch.tensor(triples).long().T
     heads, tails, formula = rows_of(entities, head), rows_of(entities, tail), model.ranking_formula
     for kernels in [FreeKernels(model)] + (
-        [] if formula is model else [ReferenceKernels(formula), select_kernels(formula, CPU, 1)]
+        [] if formula is model else [ReferenceKernels(formula), Engine(CPU, 1).select(formula)]
     ):
         for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads)):
             queries = kernels.ask(relations, known, relation, torch.full_like(relation, side))
@@ -91,7 +93,9 @@ def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distanc
 
     ranker = Ranker(asked, [facts[:50], facts[40:]], RELATIONS, reciprocal)
     for partitions, threads, at_once in ((1, 1, 0), (2, 2, 1), (ENTITIES, 3, 17)):
-        ranks = ranker.rank(model.ranking_formula, shards_of(entities, partitions), relations, threads, at_once)
+        ranks = ranker.rank(
+            model.ranking_formula, shards_of(entities, partitions), relations, Engine(CPU, threads), at_once
+        )
         np.testing.assert_array_equal(ranks, expected)
     if reciprocal:
         both = [(score(h, r, t) + score(t, r + RELATIONS, h)) / 2 for h, r, t in asked]
@@ -101,7 +105,7 @@ def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distanc
 def test_equal_vectors_get_the_middle_rank(variant):
     model, entities, relations, triples = random_model(variant)
     shards = shards_of(rows_of(entities, [0] * ENTITIES), 5)
-    ranks = Ranker(triples, [triples], RELATIONS, False).rank(model.ranking_formula, shards, relations, 2)
+    ranks = Ranker(triples, [triples], RELATIONS, False).rank(model.ranking_formula, shards, relations, Engine(CPU, 2))
     assert (ranks.raw == (ENTITIES + 1) / 2).all()
 
 
@@ -109,7 +113,9 @@ def test_a_score_that_is_not_finite_is_an_error(variant):
     model, entities, relations, triples = random_model(variant)
     entities["vector"][3, 0] = torch.nan
     with pytest.raises(kgdist.KgdistError, match="not finite"):
-        Ranker(triples, [triples], RELATIONS, False).rank(model.ranking_formula, shards_of(entities, 2), relations, 1)
+        Ranker(triples, [triples], RELATIONS, False).rank(
+            model.ranking_formula, shards_of(entities, 2), relations, Engine(CPU, 1)
+        )
 
 
 def test_it_learns_a_grid_and_serves_every_command(variant, grid, tmp_path):

@@ -6,9 +6,9 @@ import graphs
 import numpy as np
 import pytest
 import torch
-from test_cpu_kernels import random_chunks, random_tables, trained
 
 import kgdist
+from kgdist.kernels.agreement import random_chunks, random_tables, trained
 from kgdist.kernels.cpu import CpuKernels
 from kgdist.kernels.free import FreeKernels
 from kgdist.kernels.free.rows import rows_of
@@ -16,10 +16,9 @@ from kgdist.kernels.spec import NONE, Chunks
 from kgdist.meanings.clustering import cluster
 from kgdist.meanings.components import Components, Sample
 from kgdist.models import build_model, configure
-from kgdist.training.trainer import make_recipe
 
 
-@pytest.mark.parametrize("name", ["transe", "transr", "transg", "distmult", "complex"])
+@pytest.mark.parametrize("name", ["transe", "transr", "transg", "distmult", "complex", "transh", "rotate"])
 @pytest.mark.parametrize("loss", ["softmax", "margin"])
 def test_autograd_on_the_score_takes_the_steps_of_the_fused_kernels(name, loss):
     settings = {
@@ -32,9 +31,13 @@ def test_autograd_on_the_score_takes_the_steps_of_the_fused_kernels(name, loss):
     config, rng = configure(settings), np.random.default_rng(0)
     model, components = build_model(config), 3 if name == "transg" else 1
     tables, chunks = random_tables(rng, 10, components), random_chunks(rng, 6, 8, 5, True, components)
-    chunks.side[:], chunks.component[:] = chunks.side[:, :1], NONE
+    chunks.side[:], chunks.component[:] = chunks.side[:, :1].clone(), NONE
+    if name == "rotate":
+        tables[1]["phase"] = tables[1]["phase"][:, 0]
+        del tables[1]["vector"]
+        tables[1]["phase_adagrad"] = tables[1]["phase_adagrad"][:, 0]
     free, fused = (
-        trained(k, make_recipe(config), tables, chunks, 2) for k in (FreeKernels(model), CpuKernels(model.formula, 1))
+        trained(k, model.recipe, tables, chunks, 2) for k in (FreeKernels(model), CpuKernels(model.formula, 1))
     )
     torch.testing.assert_close(free, fused, rtol=1e-3, atol=1e-4)
 
@@ -53,15 +56,15 @@ def paper_model(**settings):
     model, rng = build_model(config), np.random.default_rng(0)
     entities, relations = model.new_entities(3, rng), model.new_relations(np.ones(1), rng)
     relations["vector"][:], relations["weight"][:] = 1, 0.5
-    return model, make_recipe(config), entities, relations
+    return model, model.recipe, entities, relations
 
 
 @pytest.mark.parametrize(("log_odds", "moves"), [(1.6, True), (1.8, False)])
 def test_the_gate_of_equation_5_closes_at_the_components_times_e_to_the_margin(log_odds, moves):
     model, recipe, entities, relations = paper_model()  # 1 + log 2 = 1.69
     entities["vector"][:, 0] = torch.tensor([0, 1, 1 + log_odds**0.5])
-    before, none = entities["vector"].clone(), np.zeros((1, 0), np.int32)
-    chunks = Chunks(*(np.int32([[value]]) for value in (0, 0, 1, 1, 2, NONE)), none, none)
+    before, none = entities["vector"].clone(), torch.zeros(1, 0, dtype=torch.int32)
+    chunks = Chunks(*(torch.tensor([[value]]) for value in (0, 0, 1, 1, 2, NONE, 1.0)), none, none)
     FreeKernels(model).train(recipe, entities, relations, chunks, 1)
     assert (not entities["vector"].equal(before)) == moves
 

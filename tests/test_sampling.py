@@ -3,6 +3,7 @@ from collections import Counter
 import graphs
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,19 +11,24 @@ from kgdist.config import Config
 from kgdist.data.dataset import Dataset
 from kgdist.kernels.cpu.membership import TripleSet
 from kgdist.kernels.operators import translate
-from kgdist.kernels.spec import NONE, Comparator, Formula, Side
-from kgdist.training.loading import Resident
+from kgdist.kernels.spec import NONE, Chunks, Comparator, Formula, Projection, Side
+from kgdist.training.dice import Dice
+from kgdist.training.loading import Pool, Resident
 from kgdist.training.sampling import Sampler
 
 
 def sample(folder, settings, by_relation=False, irreflexive=False, repeats=1):
     dataset = Dataset(folder)
     triples = dataset.sample("train", None)
-    rows = np.arange(dataset.partitions.entities, dtype=np.int32)
-    resident = Resident(np.tile(triples, (repeats, 1)), rows, TripleSet(triples))
-    sampler, marks = Sampler(Config.from_settings(settings), dataset), np.full(2 * dataset.relations, irreflexive)
-    formula = Formula(translate, Comparator.L2, projected=by_relation)
-    chunks = sampler.chunks(resident, formula, marks, np.random.default_rng(0))
+    pool = Pool(torch.arange(dataset.partitions.entities, dtype=torch.int32), torch.empty(0))
+    resident = Resident(torch.tensor(triples).repeat(repeats, 1), None, pool, TripleSet(triples))
+    sampler = Sampler(Config.from_settings(settings), dataset.fan_outs())
+    formula, marks = (
+        Formula(translate, Comparator.L2, Projection(by_relation)),
+        torch.full((2 * dataset.relations,), irreflexive),
+    )
+    chunks = sampler.chunks(resident, formula, marks, Dice(np.random.default_rng(0), torch.device("cpu")))
+    chunks = Chunks(*(part.numpy() for part in chunks))
     queries = np.stack(chunks[:5], axis=-1)[chunks.known != NONE].tolist()
     return triples.tolist(), chunks, queries
 

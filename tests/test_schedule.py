@@ -4,14 +4,17 @@ from itertools import combinations
 import graphs
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kgdist.config import NegativesConfig
 from kgdist.data.buckets import BucketReader
 from kgdist.data.dataset import Dataset
 from kgdist.distributed import plane
 from kgdist.distributed.schedule import choose_order, plan_epoch
 from kgdist.distributed.shards import WAVE, Move, in_waves, next_layout
+from kgdist.training.dice import Dice
 from kgdist.training.loading import load_round
 
 
@@ -47,22 +50,22 @@ def test_with_room_each_worker_takes_one_line(workers, order):
     assert choose_order(64, workers, capacity=64) == order
 
 
-@pytest.mark.parametrize(("workers", "cache_bytes"), [(1, 0), (2, 0), (3, 1e9)])
-def test_the_loaded_rounds_are_the_stored_triples(workers, cache_bytes, tmp_path):
+@pytest.mark.parametrize(("workers", "keeps"), [(1, False), (2, False), (3, True)])
+def test_the_loaded_rounds_are_the_stored_triples(workers, keeps, tmp_path):
     triples = graphs.at_random(60_000, 900, 5)  # several row groups in each file
     dataset = Dataset(graphs.import_splits({"train": triples}, tmp_path, partitions=5))
-    reader, layouts, loaded = BucketReader(dataset, cache_bytes), [{}] * workers, []
+    reader, layouts, loaded = BucketReader(dataset, keeps), [{}] * workers, []
     rng, largest = np.random.default_rng(0), dataset.partitions.largest
     for round_ in plan_epoch(5, workers, workers, rng):
         layouts = list(map(next_layout, layouts, round_))
         for group, layout in zip(round_, layouts, strict=True):
-            resident = load_round(reader, group, layout, False, rng)
+            resident = load_round(reader, NegativesConfig(), group, layout, Dice(rng, torch.device("cpu")))
             ids = {
                 slot * largest + i: dataset.partitions.starts[partition] + i
                 for partition, slot in layout.items()
                 for i in range(dataset.partitions.size(partition))
             }
-            assert sorted(resident.rows) == sorted(ids)
+            assert sorted(resident.pool.rows.tolist()) == sorted(ids)
             loaded += [(ids[h], r, ids[t]) for h, r, t in resident.triples.tolist()]
     assert sorted(loaded) == sorted(graphs.stored_ids(tmp_path, "train"))
 

@@ -32,7 +32,7 @@ EPOCHS = 12
 def endless(grid, tmp_path):
     """A command on two workers that runs until it is stopped."""
     command = [sys.executable, "-m", "kgdist", "train", "--data", grid, "--out", tmp_path, *OPTIONS]
-    command += ["--epochs", 10_000, "--workers", 2]
+    command += ["--epochs", 10_000, "--workers", 2, "--set", "restarts=0"]
     hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore them
     with subprocess.Popen(
         list(map(str, command)), stderr=subprocess.PIPE, text=True, preexec_fn=hear_interrupts
@@ -43,7 +43,7 @@ def endless(grid, tmp_path):
 
 def wait_for_an_epoch(process):
     """Returns the processes that the command has started by then."""
-    assert any("epoch" in line for line in process.stderr)
+    assert any("epoch 3/" in line for line in process.stderr)  # by then the first is saved
     return psutil.Process(process.pid).children(recursive=True)
 
 

@@ -1,37 +1,58 @@
 """Reads the training triples among a group of partitions."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from kgdist.arrays import concatenated_ranges
-from kgdist.data.dataset import COLUMNS, Dataset, Triples, read_table, to_triples, train_file
+from kgdist.data.dataset import COLUMNS, Dataset, train_file
 
-BYTES_PER_TRIPLE = 12
+REMOTE_READERS = 16
 
 
 class BucketReader:
-    """Keeps decoded files if all of them fit in `cache_bytes`, and else reads only the row groups asked for."""
+    """Reads only the row groups that it is asked for or, if it `keeps` triples, whole files once."""
 
-    def __init__(self, dataset: Dataset, cache_bytes: float) -> None:
-        self.dataset = dataset
-        self._caches = dataset.triples["train"] * BYTES_PER_TRIPLE <= cache_bytes
-        self._cache: dict[int, Triples] = {}
+    def __init__(self, dataset: Dataset, keeps: bool) -> None:
+        self.dataset, self._keeps = dataset, keeps
+        self._columns = [*COLUMNS, "weight"] if dataset.is_weighted else list(COLUMNS)
+        self._kept: dict[int, np.ndarray] = {}
+        self._footers: dict[int, pq.FileMetaData] = {}
 
-    def read(self, head: int, tails: Sequence[int]) -> Triples:
-        """The buckets from one head partition to some ascending tail partitions, one after another."""
-        sizes = self.dataset.bucket_sizes[head]
-        rows = concatenated_ranges((sizes.cumsum() - sizes)[list(tails)], sizes[list(tails)])
-        if not len(rows):
-            return np.empty((0, 3), dtype=np.int32)
-        if self._caches:
-            if head not in self._cache:
-                self._cache[head] = to_triples(read_table(self.dataset.folder, train_file(head), *COLUMNS))
-            return self._cache[head].take(rows, axis=0)
+    def read(self, partitions: Sequence[int]) -> np.ndarray:
+        """The buckets among some ascending partitions, by head and then tail.
 
-        size = self.dataset.row_group_size
-        group, offset = np.divmod(rows, size)
-        begins = np.diff(group, prepend=-1) > 0
-        with self.dataset.folder.parquet(train_file(head)) as file:
-            table = file.read_row_groups(group[begins].tolist(), list(COLUMNS), use_threads=False)
-        return to_triples(table).take((begins.cumsum() - 1) * size + offset, axis=0)
+        Returns int32 [n, 3], with the bits of each float32 weight as a fourth column if there are weights.
+        """
+        counts = self.dataset.bucket_sizes[np.ix_(partitions, partitions)].sum(axis=1)
+        rows = np.empty((counts.sum(), len(self._columns)), dtype=np.int32)
+        parts = np.split(rows, counts.cumsum())
+        with ThreadPoolExecutor(1 if self.dataset.folder.is_local else REMOTE_READERS) as pool:
+            list(pool.map(lambda head, part: self._read_into(part, head, list(partitions)), partitions, parts))
+        return rows
+
+    def _read_into(self, out: np.ndarray, head: int, tails: list[int]) -> None:
+        if not len(out):
+            return
+        sizes, size = self.dataset.bucket_sizes[head], self.dataset.row_group_size
+        rows = concatenated_ranges((sizes.cumsum() - sizes)[tails], sizes[tails])
+        if self._keeps:
+            if head not in self._kept:
+                self._kept[head] = self._row_groups(head, list(range(-(-sizes.sum() // size))))
+            self._kept[head].take(rows, axis=0, out=out, mode="clip")
+        else:
+            group, offset = np.divmod(rows, size)
+            begins = np.diff(group, prepend=-1) > 0
+            found = self._row_groups(head, group[begins].tolist())
+            found.take((begins.cumsum() - 1) * size + offset, axis=0, out=out, mode="clip")
+
+    def _row_groups(self, head: int, groups: list[int]) -> np.ndarray:
+        with self.dataset.folder.parquet(train_file(head), metadata=self._footers.get(head)) as file:
+            if file.metadata.num_rows != self.dataset.bucket_sizes[head].sum():
+                raise pa.ArrowInvalid("it does not match the dataset's index. Import it again.")
+            self._footers[head] = file.metadata
+            table = file.read_row_groups(groups, self._columns, use_threads=False)
+        return np.stack([table[column].to_numpy().view(np.int32) for column in self._columns], axis=1)

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from kgdist.data.partitions import Partitions
+from kgdist.data.vocabulary import read_types
 from kgdist.errors import KgdistError
 from kgdist.storage import Folder, Location
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "dataset.json"
 INCOMPLETE = "INCOMPLETE"
 ENTITIES = "entities.parquet"
@@ -47,18 +48,6 @@ def read_table(folder: Folder, name: str, *columns: str) -> pa.Table:
         return file.read(list(columns) or None, use_threads=False)
 
 
-def read_labels(folder: Folder, name: str, ids: np.ndarray, column: str = "label") -> dict[int, str]:
-    """The labels or names of some ids of a vocabulary, which need not fit in memory."""
-    labels: dict[int, str] = {}
-    ids, first = np.unique(ids), 0
-    with folder.parquet(name) as file:
-        for batch in file.iter_batches(columns=[column]):
-            inside = ids[slice(*ids.searchsorted([first, first + len(batch)]))]
-            labels.update(zip(inside.tolist(), batch[column].take(inside - first).to_pylist(), strict=True))
-            first += len(batch)
-    return labels
-
-
 class Dataset:
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
@@ -70,6 +59,11 @@ class Dataset:
         self.triples: dict[str, int] = manifest["triples"]
         self.partitions = Partitions(manifest["entities"], manifest["partitions"])
         self.row_group_size: int = manifest["row_group_size"]
+        self.is_weighted: bool = manifest.get("weighted", False)
+        self.types: list[str] = manifest.get("types", [])
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Dataset, (self.folder.url,)
 
     def _why_missing(self) -> str:
         if self.folder.has(INCOMPLETE):
@@ -85,6 +79,10 @@ class Dataset:
         sizes = np.zeros((self.partitions.count,) * 2, dtype=np.int64)
         sizes[table["head"].to_numpy(), table["tail"].to_numpy()] = table["triples"].to_numpy()
         return sizes
+
+    @cached_property
+    def entity_types(self) -> np.ndarray:
+        return read_types(self.folder, ENTITIES, self.types)
 
     @cached_property
     def _relation_table(self) -> pa.Table:

@@ -1,52 +1,109 @@
-"""Hosts the relation store in a Ray actor, on a private Ray that listens on loopback and calls no one."""
+"""Hosts the relation store in a Ray actor beside the leader.
+
+In a Ray job it is on that cluster, and under torchrun on the cluster in RAY_ADDRESS if there is one. Otherwise
+it gets a private Ray, which listens on loopback and calls no one.
+"""
 
 import logging
 import os
 import secrets
 import site
+import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch.distributed as dist
+
+from kgdist.distributed import supervisor
+from kgdist.distributed.meeting import address_towards
 from kgdist.distributed.store import RelationStore
-from kgdist.errors import KgdistError
+from kgdist.errors import Fault, KgdistError
 from kgdist.meanings.components import Arrays
 
 SMALLEST_OBJECT_STORE = 1 << 28
 LONGEST_PARENT = 28  # Ray keeps sockets in its folder, and their paths must be short
+START_SECONDS = 120
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it only once
 
 
 @contextmanager
-def relation_actor(tables: Arrays, workers: int) -> Iterator[Any]:
+def relation_actor(tables: Arrays, workers: int, patience: float) -> Iterator[Any]:
     """An object with the methods of `RelationStore`, which run in the actor."""
-    parent = None if len(tempfile.gettempdir()) <= LONGEST_PARENT else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as folder:
-        with patch.dict(os.environ, _private_environment(Path(folder))):
-            import ray  # reads some of that environment
+    store_bytes = max(SMALLEST_OBJECT_STORE, 2 * (workers + 2) * sum(table.nbytes for table in tables.values()))
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    with nullcontext(None) if is_connected else _own_node(store_bytes) as resource:
+        import ray
 
-            ray.init(
-                address="local",
-                num_cpus=1,
-                num_gpus=0,
-                resources={"TPU": 0},  # on a TPU host Ray would ask the metadata server about it
-                object_store_memory=max(
-                    SMALLEST_OBJECT_STORE, 2 * (workers + 2) * sum(t.nbytes for t in tables.values())
-                ),
-                include_dashboard=False,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                _temp_dir=folder,
-            )
+        resources = {resource or f"node:{ray.util.get_node_ip_address()}": 0.001}
+        actor = ray.remote(RelationStore).options(num_cpus=0, resources=resources).remote(tables)
+        yield _Remote(actor, patience)
+
+
+@contextmanager
+def _own_node(store_bytes: int) -> Iterator[str]:
+    """Start a Ray node on this host and connect to it. Yields a resource that no other node has."""
+    parent = None if len(tempfile.gettempdir()) <= LONGEST_PARENT else "/tmp"
+    folder = Path(tempfile.mkdtemp(prefix="ray-", dir=parent))  # the supervisor removes it
+    joining = _cluster_to_join()
+    environment = _quiet_environment(folder) | (_cluster_token() if joining else _private_environment())
+    command = [sys.executable, "-P", "-m", supervisor.__name__, str(folder), str(store_bytes), *joining]
+    paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=os.environ | environment | paths,
+            start_new_session=True,
+        ) as process,
+    ):
+        assert process.stdin and process.stdout
+        deadline = threading.Timer(START_SECONDS, process.stdin.close)
         try:
-            yield _Remote(ray.remote(RelationStore).remote(tables))
+            with patch.dict(os.environ, environment):
+                deadline.start()
+                import ray  # reads some of that environment
+
+                if not (address := process.stdout.readline().decode().strip()):
+                    log.seek(0)
+                    lines = [line for line in log.read().decode(errors="replace").splitlines() if "Error" in line]
+                    cause = lines[-2:][0] if lines else f"no answer in {START_SECONDS} s"
+                    raise Fault(
+                        f"Worker 0 could not {f'join Ray at {joining[0]}' if joining else 'start Ray'}: {cause}"
+                    )
+                own_address = joining[1] if joining else "127.0.0.1"
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, _node_ip_address=own_address)
+        finally:
+            deadline.cancel()
+        try:
+            yield folder.name
         finally:
             ray.shutdown()
 
 
-def _private_environment(home: Path) -> dict[str, str]:
+def _cluster_to_join() -> list[str]:
+    """Its address, and this host's address as it sees it. Empty for a private Ray."""
+    cluster = os.environ.get("RAY_ADDRESS", "local") if dist.is_torchelastic_launched() else "local"
+    if cluster in ("", "local"):
+        return []
+    host, _, port = cluster.rpartition(":")
+    if "://" in cluster or not port.isdecimal():
+        raise KgdistError(f"RAY_ADDRESS is {cluster}, and must be the head's HOST:PORT. Unset it for a private Ray.")
+    try:
+        return [cluster, address_towards(host.strip("[]"))]
+    except OSError as error:
+        raise Fault(f"Worker 0 has no route to RAY_ADDRESS, {cluster}: {error}") from error
+
+
+def _quiet_environment(home: Path) -> dict[str, str]:
     # Unless its home has this file, Ray asks the metadata hosts of several clouds where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -54,23 +111,42 @@ def _private_environment(home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled://",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, with no route look-up to a public host
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
 
 
+def _private_environment() -> dict[str, str]:
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, with no route look-up to a public host
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+
+
+def _cluster_token() -> dict[str, str]:
+    """Ray's usual token file is in the user's home, which its processes here do not get."""
+    usual = Path.home() / ".ray/auth_token"
+    is_needed = usual.exists() and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()
+    mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}
+    return mode | ({"RAY_AUTH_TOKEN_PATH": str(usual)} if is_needed else {})
+
+
 class _Remote:
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
+    def __init__(self, actor: Any, patience: float) -> None:
+        self._actor, self._patience = actor, patience
 
     def __getattr__(self, method: str) -> Any:
         import ray
 
         def call(*arguments: Any) -> Any:
             try:
-                return ray.get(getattr(self._actor, method).remote(*arguments))
-            except ray.exceptions.RayActorError as error:
-                raise KgdistError("The relation actor died. Repeat the command to resume.") from error
+                return ray.get(getattr(self._actor, method).remote(*arguments), timeout=self._patience)
+            except ray.exceptions.RayTaskError:
+                raise  # our own code failed there
+            except ray.exceptions.GetTimeoutError as error:
+                raise Fault(
+                    f"Worker 0 got no answer in {self._patience:g} s from the relation actor ({method})."
+                ) from error
+            except ray.exceptions.RayError as error:
+                raise Fault(f"Worker 0 lost the relation actor ({method}).") from error
 
         return call

@@ -1,7 +1,9 @@
 """A worker's copy of the relation parameters, kept in step with the store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +22,11 @@ def open_replica(team: Team, tables: Tables, device: torch.device) -> Iterator["
     with ExitStack() as stack:
         store = None
         if team.is_leader:
-            store = RelationStore(arrays) if team.size == 1 else stack.enter_context(relation_actor(arrays, team.size))
+            store = (
+                RelationStore(arrays)
+                if team.size == 1
+                else stack.enter_context(relation_actor(arrays, team.size, team.patience))
+            )
         yield Replica(team, store, {name: table.to(device) for name, table in tables.items()})
 
 
@@ -30,7 +36,7 @@ class Replica:
     def __init__(self, team: Team, store: RelationStore | None, tables: Tables) -> None:
         self.team, self.tables = team, tables
         self._store = store
-        self._uses = np.zeros(len(tables["weight"]), dtype=np.int64)
+        self._uses = tables["weight"].new_zeros(len(tables["weight"]), dtype=torch.int64)
 
     @property
     def store(self) -> RelationStore:
@@ -39,36 +45,39 @@ class Replica:
 
     def note_uses(self, chunks: Chunks) -> int:
         """Remember which rows the chunks have trained. Returns their number of queries."""
-        trained = chunks.relation[chunks.known != NONE]
-        self._uses += np.bincount(np.concatenate([trained, chunks.rival_relations.ravel()]), minlength=len(self._uses))
-        return len(trained)
+        real = chunks.known != NONE
+        rows = torch.cat(
+            [chunks.relation.masked_fill(~real, len(self._uses)).flatten(), chunks.rival_relations.flatten()]
+        )
+        self._uses += rows.bincount(minlength=len(self._uses) + 1)[:-1]
+        return int(real.count_nonzero())
 
     def merge(self, formula: Formula | FreeFormula) -> None:
-        """Send the rows trained since the last merge, with their optimiser state, and take the merged rows."""
-        trained = [name for name in self.tables if f"{name}_adagrad" in self.tables]
-        if isinstance(formula, Formula) and not formula.projected:
-            trained = ["vector"]  # matrices may be waiting for a later stage
-        self._merge([name for name in trained if not name.startswith(SHARED)], self._uses)
-        self._merge([name for name in trained if name.startswith(SHARED)], self._uses.sum(keepdims=True))
-        self._uses[:] = 0
+        """Send the rows trained since the last merge, with their optimiser state, and take the merged rows.
 
-    def _merge(self, names: list[str], uses: np.ndarray) -> None:
-        if names:
-            rows = np.flatnonzero(uses)
-            tables = {
-                name: self.tables[name][rows].cpu().numpy() for base in names for name in (base, f"{base}_adagrad")
-            }
-            self._take(
-                self.team.decide(Change(Patch(rows, tables), uses[rows]), lambda changes: self.store.merge(changes))
-            )
+        A lone worker has no one to agree with, and waits until the store has something to decide.
+        """
+        if self.team.size > 1:
+            # A formula names its tables, since matrices may be waiting for a later stage.
+            self._merge(formula.trained_tables if isinstance(formula, Formula) else list(self.tables))
 
     def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> None:
-        def revise(all_samples: list[list[Sample]]) -> Patch:
-            return self.store.revise(rule, [sample for own in all_samples for sample in own], rng)
+        if self.team.size == 1:
+            self._merge(["vector", "weight"])
+        self._ask_store(samples, lambda all_samples: self.store.revise(rule, list(chain(*all_samples)), rng))
 
-        if self.team.size == 1:  # a lone worker merges only when the store has something to decide
-            self._merge([name for name in ("vector", "weight") if f"{name}_adagrad" in self.tables], self._uses)
-        self._take(self.team.decide(samples, revise))
+    def _merge(self, names: list[str]) -> None:
+        names, uses = [name for name in names if f"{name}_adagrad" in self.tables], self._uses.cpu().numpy()
+        for is_shared, counts in ((False, uses), (True, uses.sum(keepdims=True))):
+            if bases := [name for name in names if name.startswith(SHARED) == is_shared]:
+                rows = np.flatnonzero(counts)
+                tables = {n: self.tables[n][rows].cpu().numpy() for base in bases for n in (base, f"{base}_adagrad")}
+                self._ask_store(Change(Patch(rows, tables), counts[rows]), lambda changes: self.store.merge(changes))
+        self._uses.zero_()
+
+    def _ask_store(self, contribution: Any, request: Callable[[list[Any]], Patch]) -> None:
+        with self.team.phase("waiting"):
+            self._take(self.team.decide(contribution, self.team.phase("actor")(request)))
 
     def _take(self, patch: Patch) -> None:
         for name, values in patch.tables.items():

@@ -6,6 +6,7 @@ is in another worker's arena, on a worker's shelf, or still at its source: a che
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -36,12 +37,13 @@ def next_layout(layout: Layout, group: Group) -> Layout:
 
 
 def in_waves(moves: list[Move]) -> list[list[Move]]:
-    waves, turns = defaultdict(list), Counter[int]()
+    """Each move joins the first wave in which both of its workers have room."""
+    waves, loads = defaultdict(list), Counter[tuple[int, int]]()
     for move in moves:
-        turn = max(turns[move.sender], turns[move.receiver])
-        turns[move.sender] = turns[move.receiver] = turn + 1
-        waves[turn // WAVE].append(move)
-    return [waves[index] for index in sorted(waves)]
+        wave = next(wave for wave in count() if max(loads[wave, move.sender], loads[wave, move.receiver]) < WAVE)
+        loads.update([(wave, move.sender), (wave, move.receiver)])
+        waves[wave].append(move)
+    return list(waves.values())
 
 
 class EntityShards:
@@ -58,7 +60,7 @@ class EntityShards:
         """`empty` has the tables with no rows. With no slots, the shards can be read but not trained."""
         self.team, self.partitions, self.device = team, partitions, device
         self._source, self._empty = source, empty
-        self._shelf = {} if shelf is None else shelf
+        self._shelf = shelf or Shelf()
         self._owner: dict[int, int] = {}  # the same on every worker
         self.layout: Layout = {}
         self.arena = self._allocate(slots * partitions.largest, device)
@@ -69,9 +71,9 @@ class EntityShards:
         rank = self.team.rank
         layout = next_layout(self.layout, round_[rank])
         for partition in self.layout.keys() - layout.keys():
-            self._shelf[partition] = {name: view.to("cpu", copy=True) for name, view in self._slot(partition).items()}
+            self._shelf.put(partition, self._slot(partition))
         arriving, self.layout = layout.keys() - self.layout.keys(), layout
-        in_memory = layout.keys() | (self._shelf.keys() if isinstance(self._shelf, dict) else set())
+        in_memory = layout.keys() | self._shelf.in_memory()
         self.peak_entities = max(self.peak_entities, sum(map(self.partitions.size, in_memory)))
 
         wanted = {partition: worker for worker, group in enumerate(round_) for partition in group.partitions}
@@ -84,8 +86,14 @@ class EntityShards:
             if partition not in self._owner:
                 self._place(partition, self._source(partition))
             elif self._owner[partition] == rank:
-                self._place(partition, self._shelf.pop(partition))
+                self._place(partition, self._shelf.take(partition))
         self._owner |= wanted
+
+    def expect(self, round_: Round) -> None:
+        """Let the shelf get ready what it must hand out for the next round, to this worker or another."""
+        for partition in (partition for group in round_ for partition in group.partitions):
+            if self._owner.get(partition) == self.team.rank and partition not in self.layout:
+                self._shelf.expect(partition)
 
     def held(self) -> Iterator[tuple[int, Tables]]:
         """This worker's partitions, one at a time. Over all workers, each comes once."""
@@ -93,7 +101,7 @@ class EntityShards:
             if partition in self.layout:
                 yield partition, self._slot(partition)
             elif self._owner.get(partition, partition % self.team.size) == self.team.rank:
-                yield (partition, self._shelf[partition] if partition in self._owner else self._source(partition))
+                yield (partition, self._shelf.peek(partition) if partition in self._owner else self._source(partition))
 
     def gather(self, ids: np.ndarray) -> Tables:
         """Some entities' rows, less the optimiser's, wherever they are. All workers call this with the same ids."""
@@ -105,7 +113,7 @@ class EntityShards:
         for partition, tables in self.held():
             inside = slice(edges[partition], edges[partition + 1])
             for name, table in found.items():
-                table[inside] = tables[name][distinct[inside] - self.partitions.starts[partition]]
+                table[inside] = tables[name][distinct[inside] - self.partitions.starts[partition]].to(self.device)
         return {name: self.team.sum(table)[position] for name, table in found.items()}
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
@@ -116,17 +124,17 @@ class EntityShards:
         return first_ids[slot] + offset
 
     def _pass_on(self, wave: list[Move]) -> None:
-        rank = self.team.rank
-        leaving = [(self._shelf.pop(move.partition), move.receiver) for move in wave if move.sender == rank]
-        arriving = {
-            move: self._allocate(self.partitions.size(move.partition), "cpu") for move in wave if move.receiver == rank
-        }
-        self.team.exchange(
-            [(tables[name], peer) for tables, peer in leaving for name in self._empty],
-            [(tables[name], move.sender) for move, tables in arriving.items() for name in self._empty],
-        )
-        for move, tables in arriving.items():
-            self._place(move.partition, tables)
+        rank, size = self.team.rank, self.partitions.size
+        leaving = sorted((move for move in wave if move.sender == rank), key=lambda move: move.receiver)
+        arriving = sorted((move for move in wave if move.receiver == rank), key=lambda move: move.sender)
+        peers = range(self.team.size)
+        sent = [sum(size(move.partition) for move in leaving if move.receiver == peer) for peer in peers]
+        received = [sum(size(move.partition) for move in arriving if move.sender == peer) for peer in peers]
+        parcels = [self._allocate(0, self.device), *(self._shelf.take(move.partition) for move in leaving)]
+        for name in self._empty:
+            rows = self.team.exchange(torch.cat([parcel.pop(name) for parcel in parcels]), sent, received)
+            for move, part in zip(arriving, rows.split([size(move.partition) for move in arriving]), strict=True):
+                self._slot(move.partition)[name].copy_(part)
 
     def _allocate(self, rows: int, device: torch.device | str) -> Tables:
         return {name: like.new_zeros(rows, *like.shape[1:], device=device) for name, like in self._empty.items()}

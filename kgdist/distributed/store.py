@@ -39,6 +39,9 @@ class RelationStore:
             for change, place in zip(changes, places, strict=True):
                 share = (change.uses / total[place]).astype(np.float32)
                 mean[place] += (change.patch.tables[name].T * share).T
+        for name, mean in merged.items():
+            is_frozen = merged[name if name.endswith("_adagrad") else f"{name}_adagrad"] < 0
+            mean[is_frozen] = self._tables[name][index[is_frozen.nonzero()[0]], *is_frozen.nonzero()[1:]]  # not rounded
             self._tables[name][index] = mean
         return Patch(index, merged)
 

@@ -1,60 +1,90 @@
-"""The workers of a job, and all that they say to each other. A team of one needs no process group."""
+"""The workers of a job, and all that they say to each other. A team of one needs no process group.
 
-import os
+Control and host tensors go over gloo, and tensors on GPUs over NCCL. Every worker joins every call, in one order.
+"""
+
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kgdist.errors import KgdistError
+from kgdist import machine
+from kgdist.distributed.meeting import roll_call
+from kgdist.errors import Fault, KgdistError
 
 T = TypeVar("T")
 
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+PATIENCE = 600.0  # seconds, unless the setting `timeout` says otherwise
 
 
-class PeerLost(KgdistError):
+class PeerLost(Fault):
     """Another worker stopped. Its own error, if it has one, says more."""
 
 
-@dataclass(frozen=True)
 class Team:
-    rank: int = 0
-    size: int = 1
-    local_rank: int = 0  # among the workers on this host
-    local_size: int = 1
+    def __init__(
+        self,
+        rank: int = 0,
+        size: int = 1,
+        local_rank: int = 0,
+        local_size: int = 1,
+        patience: float = PATIENCE,
+        cores: int | None = None,
+    ) -> None:
+        self.rank, self.size, self.patience = rank, size, patience
+        self.local_rank, self.local_size = local_rank, local_size  # among the workers on this host
+        self.seconds: dict[str, float] = defaultdict(float)  # spent in each phase, less the phases within it
+        self._cores = cores  # if a scheduler has given it a number
+        self._phases: list[str] = []
+        self._gpus: Any = None  # the NCCL group
 
     @property
     def is_leader(self) -> bool:
         return self.rank == 0
 
     def device(self, choice: str) -> torch.device:
-        """This worker's device for the setting `device`."""
+        """This worker's device for the setting `device`. All workers call this together."""
         gpus = 0 if choice == "cpu" else torch.cuda.device_count()
-        if choice == "cuda" and gpus < self.local_size:
-            raise KgdistError(f"device=cuda needs a GPU for each of {self.local_size} worker(s), and found {gpus}.")
-        return torch.device("cuda", self.local_rank) if gpus >= self.local_size else torch.device("cpu")
+        if not self.decide(gpus >= self.local_size, all):
+            if choice == "cuda":
+                raise KgdistError(
+                    f"device=cuda needs a GPU for each worker on every host. This one has {self.local_size} "
+                    f"worker(s), and found {gpus}."
+                )
+            return torch.device("cpu")
+        torch.cuda.set_device(device := torch.device("cuda", self.local_rank))
+        if self.size > 1 and self._gpus is None:
+            self._gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.patience))
+        return device
 
     def threads(self) -> int:
-        """This worker's share of the cores, within a container's quota."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        if CPU_QUOTA.exists() and (quota := CPU_QUOTA.read_text().split())[0] != "max":
-            cores = min(cores, int(quota[0]) // int(quota[1]))
-        return max(1, cores // self.local_size)
+        """This worker's share of the cores."""
+        return self._cores or max(1, machine.cores() // self.local_size)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Name what the worker does, for its clock and its errors."""
+        began = time.perf_counter()
+        self._phases.append(name)
+        try:
+            yield
+        finally:
+            self.seconds[self._phases.pop()] += (spent := time.perf_counter() - began)
+            if self._phases:
+                self.seconds[self._phases[-1]] -= spent
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """The sum of all workers' tensors. It may overwrite the argument."""
-        if self.size == 1:
-            return tensor
-        total = tensor.cpu()
-        with self._talking():
-            dist.all_reduce(total)
-        return total.to(tensor.device)
+        """The sum of all workers' tensors. It overwrites the argument."""
+        if self.size > 1:
+            with self._talking():
+                dist.all_reduce(tensor, group=self._group(tensor))
+        return tensor
 
     def decide(self, contribution: Any, function: Callable[[list[Any]], T]) -> T:
         """The leader calls `function` on all contributions, in rank order. All get its result or its error."""
@@ -79,18 +109,26 @@ class Team:
         """The leader calls `function`. All get its result or its error."""
         return self.decide(None, lambda _: function())
 
-    def exchange(self, sends: list[tuple[Tensor, int]], receives: list[tuple[Tensor, int]]) -> None:
-        """Send and receive (tensor, peer) pairs. Two peers must list what passes between them in one order."""
-        operations = [dist.P2POp(dist.isend, *send) for send in sends]
-        operations += [dist.P2POp(dist.irecv, *receive) for receive in receives]
-        if operations:
-            with self._talking():
-                for request in dist.batch_isend_irecv(operations):
-                    request.wait()
+    def exchange(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Send the first `sent[0]` rows to worker 0, and so on. Returns the rows received, in the same way."""
+        arrived = rows.new_empty(sum(received), *rows.shape[1:])
+        with self._talking():
+            dist.all_to_all_single(arrived, rows, received, sent, group=self._group(rows))
+        return arrived
+
+    def _group(self, tensor: Tensor) -> Any:
+        if not tensor.is_cuda:
+            return None
+        dist.barrier()  # gloo can name a lost worker, where NCCL's watchdog would only abort this one
+        return self._gpus
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
         except RuntimeError as error:
-            raise PeerLost(f"Worker {self.rank} lost touch with another worker: {error}") from error
+            waited, silent = time.monotonic() - began, roll_call(self.rank, self.size)
+            who = f"worker {', '.join(map(str, silent))}" if silent else "the other workers"
+            what = f"got no answer in {waited:.0f} s from" if waited >= self.patience else "lost touch with"
+            raise PeerLost(f"Worker {self.rank} {what} {who} ({', '.join(self._phases) or 'starting'}).") from error

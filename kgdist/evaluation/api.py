@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kgdist.arrays import groups
+from kgdist.config import Config
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, fan_outs, read_table
 from kgdist.distributed.launch import launch
 from kgdist.distributed.team import Team
@@ -13,7 +15,6 @@ from kgdist.evaluation.classification import fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, Ranks, summarise
 from kgdist.evaluation.scoring import score_triples
 from kgdist.evaluation.trained import Graph, Trained
-from kgdist.kernels.free.rows import groups
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
@@ -23,25 +24,43 @@ PROTOCOL = "heads and tails ranked against all entities; filtered by train, vali
 
 
 def evaluate(
-    run: Location, *, data: Location | None = None, split: str = "test", limit: int | None = None, workers: int = 1
+    run: Location,
+    *,
+    data: Location | None = None,
+    split: str = "test",
+    limit: int | None = None,
+    typed: bool = False,
+    workers: int = 1,
 ) -> dict[str, Any]:
     """The `raw` and `filtered` ranking metrics of a run's best epoch, and the same `by_side`, `by_relation`
     and `by_category`.
 
     `data` is a dataset to take the triples and filters from, by default the run's own.
     `limit` ranks a sample of that many triples, the same at every call.
+    `typed` ranks each answer only against the entities of its own type.
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     require_positive(limit=limit, workers=workers)
-    return launch(partial(_evaluate, Run(run), data, split, limit), workers)
+    opened = Run(run)
+    if typed:
+        opened.require_types()
+    return launch(partial(_evaluate, opened, data, split, limit, typed), _for_reading(opened, workers))
 
 
-def _evaluate(run: Run, data: Location | None, split: str, limit: int | None, team: Team) -> dict[str, Any]:
+def _for_reading(run: Run, workers: int) -> Config:
+    return Config(workers=workers, timeout=max(run.config.timeout, Config().timeout), restarts=0)
+
+
+def _evaluate(
+    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, team: Team
+) -> dict[str, Any]:
     trained, graph = Trained(run, team), Graph(run, data)
     triples = graph.sample(split, limit)
-    ranker = Ranker(triples, graph.facts(*SPLITS), run.relations, run.config.model.reciprocal)
-    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, team.threads())
+    ranker = Ranker(
+        triples, graph.facts(*SPLITS), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
+    )
+    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.engine)
     is_unseen = read_table(run.folder, ENTITIES, "degree")["degree"].to_numpy() == 0
     return {
         **_both(ranks, ...),
@@ -51,7 +70,7 @@ def _evaluate(run: Run, data: Location | None, split: str, limit: int | None, te
         "triples": len(triples),
         "with_unseen_entity": int(is_unseen[triples[:, [HEAD, TAIL]]].any(axis=1).sum()),
         "candidates": run.partitions.entities,
-        "protocol": PROTOCOL,
+        "protocol": PROTOCOL.replace("all entities", "all entities of their type") if typed else PROTOCOL,
     }
 
 
@@ -86,7 +105,7 @@ def classify(run: Location, *, data: Location | None = None, workers: int = 1) -
     Thresholds are fitted on valid alone. A split with no false triples gets a made one for each true one.
     """
     require_positive(workers=workers)
-    return launch(partial(_classify, Run(run), data), workers)
+    return launch(partial(_classify, opened := Run(run), data), _for_reading(opened, workers))
 
 
 def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:

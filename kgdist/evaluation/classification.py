@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kgdist.arrays import groups
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples
 from kgdist.evaluation.questions import ENTITY_BITS
 from kgdist.kernels.cpu.membership import TripleSet
-from kgdist.kernels.free.rows import groups
 
 TRIES = 32
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_labels, read_table
+from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
+from kgdist.data.vocabulary import read_labels
 from kgdist.distributed.team import Team
 from kgdist.errors import require_positive
 from kgdist.evaluation.scoring import apply

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples
+from kgdist.data.dataset import Triples
 from kgdist.kernels.spec import KnownAnswers, Side
 
 ENTITY_BITS = 31
@@ -14,37 +16,37 @@ ENTITY_BITS = 31
 class Questions(NamedTuple):
     """Each array is [n]."""
 
-    known: np.ndarray
-    relation: np.ndarray  # a row of the relation tables
-    side: np.ndarray
-    answer: np.ndarray
+    known: Tensor
+    relation: Tensor  # a row of the relation tables
+    side: Tensor
+    answer: Tensor
 
     def take(self, index: np.ndarray | slice) -> "Questions":
-        return Questions(*(array[index] for array in self))
+        return Questions(*(part[index] for part in self))
 
 
-def ask(triples: Triples, side: np.ndarray, relations: int, reciprocal: bool) -> Questions:
+def ask(triples: Tensor, side: Tensor, relations: int, reciprocal: bool) -> Questions:
     """Ask for one side [n] of each triple. A reciprocal model finds heads as the tails of row `relations` + r."""
-    head, relation, tail = triples[:, HEAD], triples[:, RELATION], triples[:, TAIL]
-    for_head = side == Side.HEAD
-    known, answer = np.where(for_head, tail, head), np.where(for_head, head, tail)
+    head, relation, tail = triples.T.contiguous()
+    for_head = (1 - side) >> 1
+    swap = (tail - head) * for_head  # quicker than `where`, when the sides are random
     if reciprocal:
-        return Questions(known, np.where(for_head, relation + relations, relation), np.abs(side), answer)
-    return Questions(known, relation, side, answer)
+        return Questions(head + swap, relation + relations * for_head, side.abs(), tail - swap)
+    return Questions(head + swap, relation, side, tail - swap)
 
 
-def ask_both_sides(triples: Triples, relations: int, reciprocal: bool) -> Questions:
+def ask_both_sides(triples: Tensor, relations: int, reciprocal: bool) -> Questions:
     """The questions for all tails, and then those for all heads."""
-    side = np.repeat(np.array([Side.TAIL, Side.HEAD], dtype=np.int32), len(triples))
-    return ask(np.concatenate([triples, triples]), side, relations, reciprocal)
+    side = triples.new_tensor([[Side.TAIL], [Side.HEAD]]).expand(2, len(triples)).flatten()
+    return ask(torch.cat([triples, triples]), side, relations, reciprocal)
 
 
 def find_known_answers(asked: Triples, facts: Iterable[Triples], relations: int) -> KnownAnswers:
     """The answers among `facts` to the questions of `ask_both_sides`. The facts stream past, and are not kept."""
 
     def keyed(triples: Triples) -> tuple[np.ndarray, np.ndarray]:
-        questions = ask_both_sides(triples, relations, reciprocal=True)
-        return questions.known.astype(np.int64) * (2 * relations) + questions.relation, questions.answer
+        questions = ask_both_sides(torch.tensor(triples), relations, reciprocal=True)
+        return (questions.known.long() * (2 * relations) + questions.relation).numpy(), questions.answer.numpy()
 
     keys, key_of_question = np.unique(keyed(asked)[0], return_inverse=True)
     found = []

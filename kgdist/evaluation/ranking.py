@@ -1,18 +1,19 @@
 """Exact ranks against all entities. Each worker counts the rivals in its own partitions, and the counts are summed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from kgdist.arrays import groups
 from kgdist.data.dataset import Triples
 from kgdist.distributed.shards import EntityShards
 from kgdist.errors import KgdistError
 from kgdist.evaluation.questions import ask_both_sides, find_known_answers
 from kgdist.evaluation.scoring import NOT_FINITE
-from kgdist.kernels.selection import select_kernels
-from kgdist.kernels.spec import Formula, FreeFormula, KnownAnswers, Tables
+from kgdist.kernels.selection import Engine
+from kgdist.kernels.spec import Formula, FreeFormula, Kernels, KnownAnswers, Tables
 
 Metrics = dict[str, float]
 
@@ -32,40 +33,72 @@ def summarise(ranks: np.ndarray) -> Metrics:
 
 
 class Ranker:
-    """Ranks the same triples for any parameters. `facts` are the triples to filter out, and include those."""
+    """Ranks the same triples for any parameters. `facts` are the triples to filter out, and include those.
 
-    def __init__(self, triples: Triples, facts: Iterable[Triples], relations: int, reciprocal: bool) -> None:
-        questions = ask_both_sides(triples, relations, reciprocal)
-        self._order = np.lexsort([questions.side, questions.relation])
-        self._questions = questions.take(self._order)
-        self._known = find_known_answers(triples, facts, relations)
+    Given the `types` [entities], an answer competes only with its own type.
+    """
+
+    def __init__(
+        self,
+        triples: Triples,
+        facts: Iterable[Triples],
+        relations: int,
+        reciprocal: bool,
+        types: np.ndarray | None = None,
+    ) -> None:
+        self._questions = ask_both_sides(torch.tensor(triples), relations, reciprocal)
+        self._order = np.lexsort([self._questions.side, self._questions.relation])
+        self._known, self._types = find_known_answers(triples, facts, relations), types
 
     def rank(
-        self, formula: Formula | FreeFormula, shards: EntityShards, relations: Tables, threads: int, at_once: int = 0
+        self, formula: Formula | FreeFormula, shards: EntityShards, relations: Tables, engine: Engine, at_once: int = 0
     ) -> Ranks:
         """All workers call this together. `at_once` questions share a pass over the entities."""
-        at_once = at_once or max(
-            1, QUERY_FLOATS_AT_ONCE // (relations["weight"].shape[1] * shards.arena["vector"].shape[1])
-        )
-        kernels = select_kernels(formula, shards.device, threads)
+        floats = relations["weight"].shape[1] * shards.arena["vector"].shape[1]
+        at_once, kernels = at_once or max(1, QUERY_FLOATS_AT_ONCE // floats), engine.select(formula)
         counts = np.empty((len(self._order), 2))
-        for first in range(0, len(self._order), at_once):
-            block = slice(first, first + at_once)
-            asked, places = self._questions.take(block), self._order[block]
-            both = shards.gather(np.concatenate([asked.known, asked.answer]))
-            known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
-            relation, side = (torch.from_numpy(array).to(shards.device) for array in (asked.relation, asked.side))
-            queries = kernels.ask(relations, known, relation.long(), side)
-            scores = kernels.answer_scores(queries, relations, answers)
-            filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
-            own = torch.zeros(len(places), 2, dtype=torch.float64, device=shards.device)
-            for partition, tables in shards.held():
-                candidates = {name: table.to(shards.device) for name, table in tables.items()}
-                first_id = int(shards.partitions.starts[partition])
-                own += kernels.count_rivals(queries, relations, scores, candidates, first_id, filters)
-            counts[places] = shards.team.sum(own).cpu().numpy()
+        for order, eligible in self._contests():
+            for first in range(0, len(order), at_once):
+                places = order[first : first + at_once]
+                counts[places] = self._count(kernels, shards, relations, places, eligible)
         if np.isnan(counts).any():
             raise KgdistError(NOT_FINITE)
         # The answer ties with itself, which adds a half to both counts.
         ahead, known_ahead = counts.T.reshape(2, 2, -1)
         return Ranks(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
+
+    def _contests(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """The questions that have the same candidates, with those candidates' ids, or None for all."""
+        if self._types is None:
+            yield self._order, None
+        else:
+            for kind, members in groups(self._types[self._questions.answer.numpy()[self._order]]):
+                yield self._order[members], np.flatnonzero(self._types == kind)
+
+    def _count(
+        self, kernels: Kernels, shards: EntityShards, relations: Tables, places: np.ndarray, eligible: np.ndarray | None
+    ) -> np.ndarray:
+        """[n, 2] see `Kernels.count_rivals`."""
+        asked, device, starts = self._questions.take(places), shards.device, shards.partitions.starts
+        both = shards.gather(np.concatenate([asked.known, asked.answer]))
+        known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
+        queries = kernels.ask(relations, known, asked.relation.to(device).long(), asked.side.to(device))
+        scores = kernels.answer_scores(queries, relations, answers)
+        filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
+        if eligible is not None:
+            filters, starts = _among(filters, eligible), eligible.searchsorted(starts)
+        own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
+        for partition, tables in shards.held():
+            first, stop = starts[partition : partition + 2].tolist()
+            rows = slice(None) if eligible is None else eligible[first:stop] - shards.partitions.starts[partition]
+            if first < stop:
+                candidates = {name: table[rows].to(device) for name, table in tables.items()}
+                own += kernels.count_rivals(queries, relations, scores, candidates, first, filters)
+        return shards.team.sum(own).cpu().numpy()
+
+
+def _among(known: KnownAnswers, eligible: np.ndarray) -> KnownAnswers:
+    """The known answers that are eligible, each as its place among those ascending ids."""
+    is_kept = np.isin(known.entities, eligible)
+    before = np.concatenate([[0], is_kept.cumsum()])
+    return KnownAnswers(before[known.start], before[known.stop], eligible.searchsorted(known.entities[is_kept]))

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow.compute as pc
 
-from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Dataset, Triples, read_labels, read_table
+from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Dataset, Triples
+from kgdist.data.vocabulary import read_labels, translate
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
+from kgdist.kernels.selection import Engine
 from kgdist.kernels.spec import NONE
 from kgdist.models import build_model
 from kgdist.runs.run import Run
@@ -18,11 +19,13 @@ from kgdist.storage import Location
 class Trained:
     """The parameters of the run's chosen epoch. Entities are read from it a partition at a time."""
 
-    def __init__(self, run: Run, team: Team) -> None:
+    def __init__(self, run: Run, team: Team, device_choice: str | None = None) -> None:
         self.checkpoint = team.lead(run.chosen)
         whole, self.epoch = build_model(run.config), self.checkpoint.history[-1]
         self.model = next(stage.model for stage in whole.stages(0) if stage.model.name == self.epoch["stage"])
-        device = team.device("cpu" if run.config.device == "cpu" else "auto")
+        device = team.device(device_choice or ("cpu" if run.config.device == "cpu" else "auto"))
+        kernels = "reference" if run.config.kernels == "reference" else "auto"
+        self.engine = Engine(device, team.threads(), kernels)
         self.relations = {name: table.to(device) for name, table in self.checkpoint.relations().items()}
         empty = whole.new_entities(0, np.random.default_rng(0))
         self.shards = EntityShards(team, run.partitions, self.checkpoint.entities, empty, device)
@@ -36,8 +39,7 @@ class Graph:
         self._ids: dict[str, np.ndarray] = {}
         if self.dataset.fingerprint != run.fingerprint:
             for name in (ENTITIES, RELATIONS):
-                theirs, ours = (read_table(f, name, "label")["label"] for f in (self.dataset.folder, run.folder))
-                self._ids[name] = pc.index_in(theirs, value_set=ours).fill_null(NONE).to_numpy()
+                self._ids[name] = translate(self.dataset.folder, run.folder, name)
 
     def facts(self, *splits: str) -> Iterator[Triples]:
         """The true triples whose labels the run knows."""

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from kgdist.kernels.reference.step import clip_norm
-
 DIM = 50
 MARGIN = 1.0
 BATCH = 32
@@ -41,8 +39,8 @@ class Sm2r:
                 scores = embedding_bag(position, words, offsets, mode="sum") * relations[(labels[both] + shift) % count]
                 true, wrong = scores.sum(-1).chunk(2)
                 gradients = torch.autograd.grad((MARGIN + wrong - true).relu().sum(), (words, relations))
-                self.words[used] = clip_norm(1, self.words[used] - LEARNING_RATE * gradients[0])
-                self.relations = clip_norm(1, self.relations - LEARNING_RATE * gradients[1])
+                self.words[used] = (self.words[used] - LEARNING_RATE * gradients[0]).renorm(2, 0, 1)
+                self.relations = (self.relations - LEARNING_RATE * gradients[1]).renorm(2, 0, 1)
 
     def scores(self, mentions: list[list[str]]) -> np.ndarray:
         """[mentions, relations]"""

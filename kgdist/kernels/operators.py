@@ -20,3 +20,11 @@ def complex_multiply(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
     c, d = relation.chunk(2, dim=-1)
     d = side * d
     return torch.cat([a * c - b * d, a * d + b * c], dim=-1)
+
+
+def rotate(known: Tensor, phase: Tensor, side: Tensor) -> Tensor:
+    """Turn each complex number by its phase to find a tail, and back to find a head."""
+    return complex_multiply(known, torch.cat([phase.cos(), phase.sin()], dim=-1), side)
+
+
+COMPLEX_OPERATORS = (complex_multiply, rotate)

@@ -5,10 +5,11 @@ C queries a chunk, N negatives shared by a chunk.
 
     entities    vector [rows, D]   vector_adagrad [rows]
     relations   vector [R, M, D]   vector_adagrad [R, M]   weight [R, M], 0 where a component is unused
-                matrix [R, D, D]   matrix_adagrad [R]      in projected models only
+                matrix [R, D, D] or normal [R, D], with `_adagrad` [R], in projected models only
 
-A `FreeFormula` may have other tables. A table is trained if it has `_adagrad` beside it, and a relation table
-whose name starts with `shared_` has one row, which serves all relations.
+A `FreeFormula` may have other tables. A table is trained if it has `_adagrad` beside it, except for rows where
+that is negative, which are frozen. A relation table whose name starts with `shared_` has one row, which serves
+all relations.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
+Array = Any  # a tensor, or its NumPy view in the CPU kernels
 Tables = dict[str, Tensor]
 Operator = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -27,6 +29,7 @@ NONE = -1  # in place of an index: padding, no rival, or no chosen component
 MASKED = -1e30  # the score of a negative that does not count
 MIN_SQUARED_DISTANCE = 1e-8  # keeps the slope of the square root finite
 ADAGRAD_EPSILON = 1e-10
+TILT = 1e-3  # how far a translation may leave its plane for free
 
 
 class Side(IntEnum):
@@ -41,6 +44,19 @@ class Comparator(IntEnum):
     L1 = 1
     L2 = 2
     SQUARED_L2 = 3
+    MODULUS = 4  # the summed moduli of the differences of complex numbers
+
+
+class Projection(IntEnum):
+    """How entities get into a relation's space."""
+
+    NONE = 0
+    MATRIX = 1  # e P
+    PLANE = 2  # e - (w . e) w, for a unit normal w
+
+    @property
+    def table(self) -> str:
+        return "normal" if self is Projection.PLANE else "matrix"
 
 
 class Loss(IntEnum):
@@ -56,14 +72,27 @@ class Penalty(IntEnum):
 
 @dataclass(frozen=True)
 class Formula:
-    """score = log sum_m weight_m exp(comparator(operator(known P, vector_m, side), candidate P))
+    """score = log sum_m weight_m exp(comparator(operator(projection(known), vector_m, side), projection(candidate)))
 
-    P is the relation's matrix if `projected`, else the identity. With one component the sum drops out.
+    With one component the sum drops out.
     """
 
     operator: Operator
     comparator: Comparator
-    projected: bool = False
+    projection: Projection = Projection.NONE
+    table: str = "vector"  # the relation table that the operator reads. Only `vector` is penalised and clipped.
+
+    @property
+    def is_projected(self) -> bool:
+        return self.projection is not Projection.NONE
+
+    @property
+    def trained_tables(self) -> list[str]:
+        return [self.table, self.projection.table][: 1 + self.is_projected]
+
+    def vectors(self, relations: Tables) -> Tensor:
+        """[R, M, width] a view of the operator's table."""
+        return relations[self.table].view(*relations["weight"].shape, -1)
 
 
 class Rows:
@@ -110,7 +139,9 @@ class Recipe(NamedTuple):
     relation_rate: float
     matrix_rate: float
     max_norm: float  # infinite for no limit
-    projection_weight: float = 0.0  # of max(0, |e P|^2 - 1), for the entities of a true triple
+    # Of max(0, |e|^2 - 1) for a true triple's entities, after a matrix or before a plane, and of the tilt of
+    # its relation vector out of a plane.
+    projection_weight: float = 0.0
     tie_weight: float = 0.0  # of |vector_m - vector_0|^2, for a query's chosen component m
 
 
@@ -120,14 +151,15 @@ class Chunks(NamedTuple):
     In a projected model the queries of a chunk have one relation, and in a free one also one side.
     """
 
-    known: np.ndarray  # [chunks, C]
-    relation: np.ndarray  # [chunks, C]
-    side: np.ndarray  # [chunks, C]
-    answer: np.ndarray  # [chunks, C]
-    rival: np.ndarray  # [chunks, C] a negative of this query alone, or NONE
-    component: np.ndarray  # [chunks, C] the only one to train, or NONE for the mixture
-    negatives: np.ndarray  # [chunks, N]
-    rival_relations: np.ndarray  # [chunks, K] negatives for the relation, in free formulas only
+    known: Array  # [chunks, C]
+    relation: Array  # [chunks, C]
+    side: Array  # [chunks, C]
+    answer: Array  # [chunks, C]
+    rival: Array  # [chunks, C] a negative of this query alone, or NONE
+    component: Array  # [chunks, C] the only one to train, or NONE for the mixture
+    weight: Array  # [chunks, C] float32, which multiplies the query's loss but not its penalties
+    negatives: Array  # [chunks, N]
+    rival_relations: Array  # [chunks, K] negatives for the relation, in free formulas only
 
     def steps(self, size: int) -> Iterator["Chunks"]:
         return (Chunks(*(array[first : first + size] for array in self)) for first in range(0, len(self.known), size))

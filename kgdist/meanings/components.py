@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kgdist.arrays import groups
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -65,8 +67,8 @@ Rule = Callable[[Components, Sample, np.random.Generator], None]
 def apply_rule(rule: Rule, tables: Arrays, sample: Sample, rng: np.random.Generator) -> np.ndarray:
     """Give the rule each relation with its part of the sample, shuffled. Returns those relations."""
     order = rng.permutation(len(sample.relation))
-    order = order[sample.relation[order].argsort(kind="stable")]
-    relations, firsts = np.unique(sample.relation[order], return_index=True)
-    for relation, members in zip(relations, np.split(order, firsts[1:]), strict=False):
-        rule(Components(tables, relation), sample.take(members), rng)
-    return relations
+    members = dict(groups(sample.relation[order]))
+    for relation, own in members.items():
+        if tables["vector_adagrad"][relation].min() >= 0:  # a frozen relation keeps its components
+            rule(Components(tables, relation), sample.take(order[own]), rng)
+    return np.array(list(members), dtype=np.int64)

@@ -1,6 +1,7 @@
 """What a model has to say about itself. `docs/models.md` shows how to add one."""
 
 from abc import ABC, abstractmethod
+from math import inf
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -10,14 +11,19 @@ from torch import Tensor
 from kgdist.config import Config, Settings
 from kgdist.errors import KgdistError
 from kgdist.kernels.free.pairs import similarity
-from kgdist.kernels.spec import Comparator, Formula, FreeFormula, Rows, Tables
+from kgdist.kernels.spec import Comparator, Formula, FreeFormula, Loss, Penalty, Recipe, Rows, Tables
+
+# `anchors` gives each entity that lacks one its vector as its anchor; `clusters` clusters the anchors' offsets.
+Preparation = Literal["anchors", "clusters"]
+
+USUAL_MARGINS = {"softmax": 0.0, "margin": 1.0, "self_adversarial": 6.0}
 
 
 class Stage(NamedTuple):
     model: "Model"
     epochs: int
-    # `anchors` copies the entities' vectors into their anchors; `clusters` clusters the anchors' offsets.
-    starts_with: Literal["anchors", "clusters"] | None = None
+    preparation: Preparation | None = None
+    prepared_before: int = 1  # this epoch
 
 
 class Start:
@@ -102,6 +108,27 @@ class Model(ABC):
 
     def stages(self, epochs: int) -> list[Stage]:
         return [Stage(self, epochs)]
+
+    def warm_stages(self, epochs: int) -> list[Stage]:
+        """The stages of a run that starts from an older one."""
+        return [Stage(self, epochs)]
+
+    @property
+    def recipe(self) -> Recipe:
+        loss, optimizer, penalty = self.whole_config.loss, self.whole_config.optimizer, self.whole_config.penalty
+        return Recipe(
+            loss=Loss[loss.name.upper()],
+            margin=USUAL_MARGINS[loss.name] if loss.margin is None else loss.margin,
+            temperature=loss.temperature,
+            penalty=Penalty[penalty.name.upper()],
+            penalty_weight=penalty.weight,
+            adagrad=optimizer.name == "adagrad",
+            entity_rate=optimizer.learning_rate,
+            relation_rate=optimizer.learning_rate * optimizer.relation_scale,
+            matrix_rate=optimizer.learning_rate * optimizer.matrix_scale,
+            max_norm=self.config.max_norm or inf,
+            projection_weight=penalty.constraints,
+        )
 
     @property
     def training_formula(self) -> Formula | FreeFormula:

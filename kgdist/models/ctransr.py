@@ -3,7 +3,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.spec import FreeFormula, Rows, Tables
+from kgdist.kernels.spec import FreeFormula, Recipe, Rows, Tables
 from kgdist.models.base import Stage, Start
 from kgdist.models.components import FROZEN, component_tables, nearest_centre
 from kgdist.models.transe import TransE
@@ -49,6 +49,14 @@ class CTransR(TransR):
         before = max(1, self.config.pretrain_epochs)
         transe, transr = TransE(self.whole_config), TransR(self.whole_config)
         return [Stage(transe, before), Stage(transr, before, "anchors"), Stage(self, epochs, "clusters")]
+
+    def warm_stages(self, epochs: int) -> list[Stage]:
+        """New entities get their anchors once an epoch has put them in place."""
+        return [Stage(self, epochs, "anchors", prepared_before=2)]
+
+    @property
+    def recipe(self) -> Recipe:
+        return super().recipe._replace(tie_weight=self.config.alpha)
 
     @property
     def ranking_formula(self) -> FreeFormula:

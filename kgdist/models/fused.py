@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kgdist.config import Settings
 from kgdist.kernels.free.pairs import similarity
+from kgdist.kernels.reference.scoring import into_space
 from kgdist.kernels.spec import Formula, FreeFormula, Rows, Side
 from kgdist.models.base import Model
 
@@ -32,12 +33,14 @@ class FusedModel(Model):
 
     def fits(self, h: Rows, r: Rows, t: Rows, vectors: Tensor) -> Tensor:
         """[n, m, M] the score with each of the relation vectors [M, D]."""
-        heads, tails = (e.vector @ r.matrix if self.formula.projected else e.vector for e in (h, t))
+        heads, tails, projection = h.vector, t.vector, self.formula.projection
+        if self.formula.is_projected:
+            heads, tails = (into_space(projection, getattr(r, projection.table), e) for e in (heads, tails))
         queries = self.formula.operator(heads[..., None, :], vectors, torch.tensor(Side.TAIL))
         return similarity(self.formula.comparator, queries, tails[..., None, :])
 
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
-        return self.fits(h, r, t, r.vector[:1])[..., 0]
+        return self.fits(h, r, t, getattr(r, self.formula.table).view(len(r.weight), -1)[:1])[..., 0]
 
     @property
     def training_formula(self) -> Formula | FreeFormula:

@@ -1,21 +1,22 @@
-import torch
-from torch import Tensor
+from typing import ClassVar
 
-from kgdist.kernels.operators import complex_multiply
-from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Rows, Side, Tables
+from kgdist.config import Settings
+from kgdist.kernels.operators import rotate
+from kgdist.kernels.spec import Comparator, Formula, Tables
 from kgdist.models.base import Model, Start
+from kgdist.models.fused import FusedModel
 
 
-class RotatE(Model):
+class RotatE(FusedModel):
     """score(h, r, t) = -sum_k |h_k exp(i phase_rk) - t_k|  (Sun et al., 2019)"""
 
     name = "rotate"
+    defaults: ClassVar[Settings] = Model.defaults
     is_complex = True
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(rotate, Comparator.MODULUS, table="phase")
 
     def relation_tables(self, start: Start) -> Tables:
         return {"phase": start.angles(self.dim // 2)}
-
-    def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
-        rotated = complex_multiply(h.vector, torch.cat([r.phase.cos(), r.phase.sin()]), torch.tensor(Side.TAIL))
-        real, imaginary = (a - b for a, b in zip(rotated.chunk(2, -1), t.vector.chunk(2, -1), strict=True))
-        return -(real.square() + imaginary.square() + MIN_SQUARED_DISTANCE).sqrt().sum(-1)

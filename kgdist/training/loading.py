@@ -1,60 +1,92 @@
-"""Reads each round's triples while the round before it trains."""
+"""A worker's material for one round, from the dataset's files to its device."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from kgdist.arrays import concatenated_ranges
+from kgdist.config import NegativesConfig
 from kgdist.data.buckets import BucketReader
-from kgdist.data.dataset import HEAD, TAIL, Triples
+from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset
+from kgdist.distributed.courier import upload
 from kgdist.distributed.schedule import Group
 from kgdist.distributed.shards import Layout
 from kgdist.errors import KgdistError
 from kgdist.kernels.cpu.membership import TripleSet
+from kgdist.training.dice import Dice
 
-T = TypeVar("T")
+
+class Pool(NamedTuple):
+    """The resident entities, from which negatives are drawn."""
+
+    rows: Tensor  # int32, sorted by type
+    starts: Tensor  # [types + 1] where each type starts in `rows`
+    types: Tensor | None = None  # [arena rows], if a negative must have its answer's type
+
+    def draw(self, answers: Tensor, count: int, dice: Dice) -> Tensor:
+        """[n, 1] -> [n, count]"""
+        if self.types is None:
+            places = dice.integers(len(self.rows), len(answers), count)
+        else:
+            first, stop = self.starts[self.types[answers]], self.starts[self.types[answers] + 1]
+            places = first + (dice.uniform(len(answers), count) * (stop - first)).long()
+        return self.rows.index_select(0, places.flatten()).view(len(answers), count)
 
 
 class Resident(NamedTuple):
-    """A worker's material for one round. Entities are rows of its arena."""
+    """Entities are rows of the worker's arena."""
 
-    triples: Triples  # to train, shuffled
-    rows: np.ndarray  # int32, of every resident entity: the pool of negatives
-    facts: TripleSet | None  # all training triples among those entities, if negatives are filtered
+    triples: Tensor  # int32 [n, 3] to train, shuffled
+    weights: Tensor | None  # [n]
+    pool: Pool
+    facts: TripleSet | None  # all training triples among the pool's entities, if negatives are filtered
+
+    def spans(self, count: int) -> list["Resident"]:
+        """That many nearly equal parts of the triples."""
+        weights = [None] * count if self.weights is None else self.weights.tensor_split(count)
+        parts = zip(self.triples.tensor_split(count), weights, strict=True)
+        return [self._replace(triples=triples, weights=own) for triples, own in parts]
 
 
-def load_round(
-    reader: BucketReader, group: Group, layout: Layout, filtered: bool, rng: np.random.Generator
-) -> Resident:
-    partitions, bucket_sizes = reader.dataset.partitions, reader.dataset.bucket_sizes
-    members = np.array(group.partitions, dtype=np.int64)
+def load_round(reader: BucketReader, negatives: NegativesConfig, group: Group, layout: Layout, dice: Dice) -> Resident:
+    dataset, device = reader.dataset, dice.device
+    partitions, sizes = dataset.partitions, group.sizes(dataset.bucket_sizes)
     first_rows = np.array([layout[partition] for partition in group.partitions], dtype=np.int64) * partitions.largest
-    shifts, sizes = (first_rows - partitions.starts[members]).astype(np.int32), group.sizes(bucket_sizes)
+    shifts = (first_rows - partitions.starts[list(group.partitions)]).astype(np.int32)
 
-    triples = np.concatenate(
-        [np.empty((0, 3), np.int32), *(reader.read(head, group.partitions) for head in group.partitions)]
+    rows = upload(torch.from_numpy(reader.read(group.partitions)), device)
+    lengths = torch.from_numpy(sizes.ravel()).to(device)
+    for column, by_bucket in ((HEAD, shifts.repeat(len(shifts))), (TAIL, np.tile(shifts, len(shifts)))):
+        if by_bucket.any():
+            rows[:, column] += torch.from_numpy(by_bucket).to(device).repeat_interleave(lengths, output_size=len(rows))
+    arena_rows = int(first_rows.max(initial=0)) + partitions.largest
+    for column, limit in ((HEAD, arena_rows), (RELATION, dataset.relations), (TAIL, arena_rows)):
+        if len(rows) and not (rows[:, column].min() >= 0 and rows[:, column].max() < limit):  # no kernel checks
+            raise KgdistError(f"The triples of {dataset.folder} do not match its index. Import it again.")
+
+    facts = TripleSet(rows[:, :3].contiguous().cpu().numpy()) if negatives.kind == "filtered" else None
+    if group.shares > 1:
+        rows = rows.index_select(
+            0, upload(torch.from_numpy(np.flatnonzero(group.trains(dataset.bucket_sizes))), device)
+        )
+    rows = dice.shuffled(rows)
+    weights = rows[:, 3].contiguous().view(torch.float32) if dataset.is_weighted else None
+    return Resident(rows[:, :3], weights, _pool(dataset, group, first_rows, negatives.by_type, device), facts)
+
+
+def _pool(dataset: Dataset, group: Group, first_rows: np.ndarray, by_type: bool, device: torch.device) -> Pool:
+    partitions, none = dataset.partitions, torch.empty(0, dtype=torch.int32, device=device)
+    members = zip(group.partitions, first_rows.tolist(), strict=True)
+    rows = torch.cat(
+        [
+            none,
+            *(torch.arange(first, first + partitions.size(p), dtype=none.dtype, device=device) for p, first in members),
+        ]
     )
-    triples[:, HEAD] += np.repeat(shifts, sizes.sum(axis=1))
-    triples[:, TAIL] += np.repeat(np.tile(shifts, len(shifts)), sizes.ravel())
-    # The kernels check no bounds.
-    end = first_rows.max(initial=0) + partitions.largest
-    limits = zip(triples.view(np.uint32).T, (end, reader.dataset.relations, end), strict=True)
-    if any(column.max(initial=0) >= limit for column, limit in limits):
-        raise KgdistError(f"The triples of {reader.dataset.folder} do not match its index. Import it again.")
-    order = np.flatnonzero(group.trains(bucket_sizes))
-    rng.shuffle(order)
-    rows = concatenated_ranges(first_rows, np.diff(partitions.starts)[members]).astype(np.int32)
-    return Resident(triples.take(order, axis=0), rows, TripleSet(triples) if filtered else None)
-
-
-def one_ahead(pool: Executor, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """The tasks' results in order, each worked out in the pool while the one before it is in use."""
-    pending = []
-    for task in tasks:
-        pending.append(pool.submit(task))
-        if len(pending) > 1:
-            yield pending.pop(0).result()
-    while pending:
-        yield pending.pop().result()
+    if not by_type or not len(rows):
+        return Pool(rows, none)
+    own = np.concatenate([dataset.entity_types[slice(*partitions.starts[p : p + 2])] for p in group.partitions])
+    kinds, order = torch.from_numpy(own).to(device).sort(stable=True)
+    types = kinds.new_zeros(int(rows.max()) + 1).index_put_((rows[order],), kinds)
+    return Pool(rows[order], torch.searchsorted(kinds, torch.arange(int(kinds[-1]) + 2, device=device)), types)

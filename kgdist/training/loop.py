@@ -1,134 +1,127 @@
-"""A whole run on one worker of a team: stages, epochs, validation and checkpoints."""
+"""Stages, epochs, validation and checkpoints."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-import numpy as np
+from functools import partial
+from statistics import fmean
 
 from kgdist.config import Config
-from kgdist.data.dataset import Dataset
-from kgdist.distributed.replica import open_replica
-from kgdist.distributed.schedule import largest_group
-from kgdist.distributed.shards import EntityShards
-from kgdist.distributed.shelf import open_shelf
-from kgdist.distributed.team import Team
 from kgdist.kernels.spec import Tables
-from kgdist.models import build_model
-from kgdist.models.base import Model, Stage
-from kgdist.randomness import Purpose, stream
-from kgdist.runs.checkpoint import Checkpoint, write_checkpoint
-from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, epochs_done, validations_without_gain
-from kgdist.runs.run import Run
-from kgdist.storage import Location
-from kgdist.training.capacity import plane_order
-from kgdist.training.progress import Progress, show_progress
-from kgdist.training.trainer import Trainer
+from kgdist.models.base import Stage
+from kgdist.runs import checkpoint
+from kgdist.runs.checkpoint import Checkpoint, Within
+from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, validations_without_gain
+from kgdist.runs.saver import Saver
+from kgdist.training.progress import Progress
+from kgdist.training.trainer import Diverged, Tally, Trainer
 from kgdist.training.validation import Validator
 
-
-def run_training(config: Config, dataset: Dataset, out: Location, verbose: bool, team: Team) -> Run:
-    """Train until the last epoch or an early stop, from the latest checkpoint if there is one."""
-    model = build_model(config)
-    order = plane_order(config, model, dataset.partitions, team.size)
-    team.device(config.device)  # refuse a missing GPU before anything is written
-    run = team.lead(lambda: Run.start(out, dataset, config))
-    latest = team.lead(run.latest)
-    history = list(latest.history) if latest else []
-    stages = model.stages(config.epochs)
-    epochs = [
-        (index, epoch)
-        for index, stage in enumerate(stages)
-        for epoch in range(epochs_done(history, stage.model.name) + 1, stage.epochs + 1)
-    ]
-    queries = len(epochs) * dataset.triples["train"] * config.negatives.sides
-    with show_progress(verbose and team.is_leader, queries) as progress:
-        if latest:
-            progress.say(f"{run.folder} has reached epoch {history[-1]['epoch']} of {history[-1]['stage']}.")
-        if epochs and not _is_stale(config, history):
-            with _open_trainer(config, dataset, model, order, latest, team) as trainer:
-                loop = Loop(run, trainer, stages, history, progress)
-                for index, epoch in epochs:
-                    loop.step(index, epoch)
-                    if _is_stale(config, history):
-                        break
-        if _is_stale(config, history):
-            progress.say(
-                f"Stopped early: {config.validation.patience} validations in a row brought no gain. "
-                "To go on, add --set validation.patience=0."
-            )
-    return run
+TIMED_PHASES = ("training", "loading", "exchange", "actor", "waiting")
 
 
-def _is_stale(config: Config, history: History) -> bool:
+def is_stale(config: Config, history: History) -> bool:
     rule = config.validation
     return bool(rule.every) and 0 < rule.patience <= validations_without_gain(history, rule.metric)
 
 
-@contextmanager
-def _open_trainer(
-    config: Config, dataset: Dataset, model: Model, order: int, start: Checkpoint | None, team: Team
-) -> Iterator[Trainer]:
-    partitions, device = dataset.partitions, team.device(config.device)
-
-    def new_entities(partition: int) -> Tables:
-        return model.new_entities(partitions.size(partition), stream(config.seed, Purpose.ENTITIES, partition))
-
-    rng = stream(config.seed, Purpose.RELATIONS)
-    fan = np.tile(dataset.fan_outs().sum(axis=0), 1 + config.model.reciprocal)
-    relations = start.relations() if start else model.new_relations(fan, rng)
-    source, slots = start.entities if start else new_entities, largest_group(partitions.count, order)
-    with (
-        open_shelf(config.memory.entities_mb is not None, config.memory.spill_dir) as shelf,
-        open_replica(team, relations, device) as replica,
-    ):
-        shards = EntityShards(team, partitions, source, model.new_entities(0, rng), device, slots, shelf)
-        yield Trainer(model, dataset, order, shards, replica)
-
-
 class Loop:
-    def __init__(self, run: Run, trainer: Trainer, stages: list[Stage], history: History, progress: Progress) -> None:
-        self.run, self.trainer, self.stages, self.history, self.progress = run, trainer, stages, history, progress
-        self.config, self.team = trainer.config, trainer.team
-        self._validator = Validator(trainer)
-        self.validates = bool(self.config.validation.every and trainer.dataset.triples["valid"])
+    """All workers call `run` together."""
 
-    def step(self, index: int, epoch: int) -> None:
+    def __init__(
+        self, trainer: Trainer, saver: Saver, stages: list[Stage], history: History, progress: Progress
+    ) -> None:
+        self._trainer, self._saver, self._stages, self._history, self._progress = (
+            trainer,
+            saver,
+            stages,
+            history,
+            progress,
+        )
+        self._config, self._team, self._validator = trainer.config, trainer.team, Validator(trainer)
+        self._validates = bool(self._config.validation.every and trainer.dataset.triples["valid"])
+        self._chosen: str | None = None
+
+    def run(self, epochs: list[tuple[int, int]], start: Checkpoint | None) -> None:
+        """Train these epochs, each given with its stage's index, unless the run stops early."""
+        self._chosen, tally = start.chosen if start else None, self._resumed_tally(start)
+        try:
+            for index, epoch in epochs:
+                with self._team.phase(f"{self._stages[index].model.name} epoch {epoch}"):
+                    self._step(index, epoch, tally)
+                tally = None
+                if is_stale(self._config, self._history):
+                    break
+        except Diverged:
+            self._saver.finish()
+            raise
+
+    def _resumed_tally(self, start: Checkpoint | None) -> Tally | None:
+        """On another schedule, an epoch that was under way goes through all its rounds again."""
+        if start is None or (within := start.within) is None:
+            return None
+        if (within.workers, within.order) != (self._team.size, self._trainer.feeder.order):
+            return Tally()
+        return Tally.from_tables(within.round, within.span, start.tables(checkpoint.worker_file(self._team.rank)))
+
+    def _step(self, index: int, epoch: int, tally: Tally | None) -> None:
         """Train one epoch of a stage, and validate and save it if that is due."""
-        stage = self.stages[index]
-        self.progress.begin(stage.model.name, epoch, stage.epochs)
-        self.history.append(record := self._train(index, epoch))
+        stage, history = self._stages[index], self._history
+        self._progress.begin(stage.model.name, epoch, stage.epochs)
+        history.append(record := self._train(index, epoch, tally))
         is_last = epoch == stage.epochs
-        if self.validates and stage is self.stages[-1]:
-            is_regular = epoch % self.config.validation.every == 0
+        if self._validates and stage is self._stages[-1]:
+            is_regular = epoch % self._config.validation.every == 0
             if is_regular or is_last:
-                record["valid"] = self._validator.measure(stage.model)
+                with self._team.phase("validation"):
+                    record["valid"] = self._validator.measure(stage.model)
                 record |= {} if is_regular else {"extra_validation": True}
 
-        chosen = chosen_epoch(self.history, self.config.validation.metric if self.validates else None)
+        chosen = chosen_epoch(history, self._config.validation.metric if self._validates else None)
         is_best = "valid" in record and chosen is record
-        if is_last or is_best or epoch % self.config.checkpoint.every == 0 or _is_stale(self.config, self.history):
-            folder = self.run.checkpoints / epoch_name(record)
-            write_checkpoint(folder, self.trainer.shards, self.trainer.replica.tables, self.history, epoch_name(chosen))
-            self.team.lead(self.run.tidy)
-        else:
-            self.team.lead(lambda: self.run.record(self.history))
-        self.progress.end(record)
+        if is_last or is_best or epoch % self._config.checkpoint.every == 0 or is_stale(self._config, history):
+            self._chosen = epoch_name(chosen)
+            self._saver.save(epoch_name(record), self._files(), history, self._chosen)
+        self._saver.record(history)
+        self._progress.end(record)
 
-    def _train(self, index: int, epoch: int) -> Epoch:
-        began, stage = time.perf_counter(), self.stages[index]
-        if epoch == 1:
-            self.trainer.begin_stage(stage, index)
-        loss, queries = self.trainer.train_epoch(stage.model, index, epoch, self.progress.advance)
-        record = {
-            "stage": stage.model.name,
-            "epoch": epoch,
-            "loss": loss / queries,
-            "seconds": time.perf_counter() - began,
-            "queries": queries,
-            "workers": self.team.size,
-            "most_entities_in_a_worker": self.team.decide(self.trainer.shards.peak_entities, max),
-        }
-        if "component_id" in (relations := self.trainer.replica.tables):
+    def _train(self, index: int, epoch: int, resumed: Tally | None) -> Epoch:
+        stage, tally, team = self._stages[index], resumed or Tally(), self._team
+        team.seconds.clear()
+        began = time.perf_counter() - tally.seconds
+        record: Epoch = {"stage": stage.model.name, "epoch": epoch}
+        if resumed is None and stage.preparation and epoch == stage.prepared_before:
+            self._trainer.prepare(stage.preparation, index)
+        after_span = partial(self._after_span, record, tally, began)
+        loss, queries = self._trainer.train_epoch(stage.model, index, epoch, epoch == stage.epochs, tally, after_span)
+        record |= {"loss": loss / queries, "seconds": time.perf_counter() - began, "queries": queries}
+        if "component_id" in (relations := self._trainer.replica.tables):
             record["components"] = int((relations["weight"] > 0).sum())
-        return self.team.lead(lambda: record)
+
+        def complete(reports: list[tuple[int, dict[str, float]]]) -> Epoch:
+            mean = {phase: fmean(seconds.get(phase, 0) for _, seconds in reports) for phase in TIMED_PHASES}
+            # The other workers wait while the leader talks to the actor.
+            actor = reports[0][1].get("actor", 0)
+            mean |= {"actor": actor, "waiting": max(0, mean["waiting"] + mean["actor"] - actor)}
+            split = {phase: round(seconds, 4) for phase, seconds in mean.items()}
+            most = max(entities for entities, _ in reports)
+            return record | {"seconds_in": split, "workers": team.size, "most_entities_in_a_worker": most}
+
+        return team.decide((self._trainer.shards.peak_entities, dict(team.seconds)), complete)
+
+    def _after_span(self, record: Epoch, tally: Tally, began: float, queries: float) -> None:
+        self._progress.advance(queries)
+        if self._saver.poll():
+            self._trainer.require_finite(tally.loss, record["epoch"])
+            tally.seconds = time.perf_counter() - began
+            within = Within(self._team.size, self._trainer.feeder.order, tally.round, tally.span)
+            name = f"{epoch_name(record)}-part-{self._saver.serial + 1}"
+            self._saver.save(name, self._files(tally), self._history, self._chosen, within)
+
+    def _files(self, tally: Tally | None = None) -> Iterator[tuple[str, Tables]]:
+        """This worker's part of a checkpoint."""
+        for partition, tables in self._trainer.shards.held():
+            yield checkpoint.entity_file(partition), tables
+        if self._team.is_leader:
+            yield checkpoint.RELATIONS, self._trainer.replica.tables
+        if tally:
+            yield checkpoint.worker_file(self._team.rank), tally.tables()

@@ -3,8 +3,10 @@
 from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples, reverse
+from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, reverse
 from kgdist.distributed.shards import EntityShards
 from kgdist.kernels.free.rows import for_each_triple
 from kgdist.kernels.spec import Tables
@@ -14,6 +16,7 @@ from kgdist.meanings.restaurant import chinese_restaurant
 from kgdist.meanings.splitting import EARLY_EPOCHS, split_and_join
 from kgdist.models.base import Model
 from kgdist.models.transg import TransG
+from kgdist.training.dice import Dice
 
 MOST_PER_RELATION = 1024
 FEWEST_PER_RELATION = 64
@@ -31,8 +34,9 @@ class Mixture:
         )
         self._share = np.clip(MOST_IN_ALL // len(sizes), FEWEST_PER_RELATION, MOST_PER_RELATION) / np.maximum(sizes, 1)
         # [R] whether train mostly has (t, r, h) beside (h, r, t), and rarely (h, r, h).
-        self._symmetric = (mirrored > SYMMETRIC_SHARE * sizes) & (20 * loops < sizes)
-        self._asked_irreflexive = model.whole_config.negatives.own_entity & (20 * loops < sizes)
+        has_few_loops = 20 * loops < sizes
+        self._symmetric = (mirrored > SYMMETRIC_SHARE * sizes) & has_few_loops
+        self._asked_irreflexive = model.whole_config.negatives.own_entity & has_few_loops
         self._form = self._config.form if isinstance(model, TransG) else None
         self._concentration = self._config.concentration
         if self._form == "program":
@@ -53,20 +57,21 @@ class Mixture:
             return None
         return partial(chinese_restaurant, self._concentration, self._config.weights == "counts")
 
-    def irreflexive(self, relations: Tables) -> np.ndarray:
+    def irreflexive(self, relations: Tables) -> Tensor:
         """[R] where an entity should be a negative for its own queries.
 
         Nothing else keeps the +u and -u of a symmetric relation from shrinking to zero. With one component
         that negative only does harm there. For other relations it is the user's choice.
         """
         is_split = ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy() & (self._form == "default")
-        return np.where(self._symmetric, is_split, self._asked_irreflexive)
+        return torch.from_numpy(np.where(self._symmetric, is_split, self._asked_irreflexive)).to(
+            relations["weight"].device
+        )
 
-    def sample(
-        self, shards: EntityShards, relations: Tables, triples: Triples, rng: np.random.Generator
-    ) -> list[Sample]:
+    def sample(self, shards: EntityShards, relations: Tables, resident: Tensor, dice: Dice) -> list[Sample]:
         """A sample of triples in the arena, in a list that is empty if none was drawn."""
-        triples = triples[rng.random(len(triples)) < self._share[triples[:, RELATION]]]
+        chances = torch.from_numpy(self._share).to(dice.device).index_select(0, resident[:, RELATION])
+        triples = resident[dice.uniform(len(resident)) < chances].cpu().numpy()
         if not len(triples):
             return []
         if self._config.reciprocal:

@@ -14,19 +14,23 @@ TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}
 
 
 @contextmanager
-def show_progress(visible: bool, queries: int) -> Iterator["Progress"]:
+def show_progress(visible: bool) -> Iterator["Progress"]:
     console = Console(stderr=True, quiet=not visible, markup=False, highlight=False, soft_wrap=True)
     columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), "{task.fields[pace]}")
     disable = not (visible and console.is_terminal)
     with progress.Progress(*columns, console=console, transient=True, disable=disable, redirect_stdout=False) as bar:
-        yield Progress(bar, queries)
+        yield Progress(bar)
 
 
 class Progress:
-    def __init__(self, bar: progress.Progress, queries: int) -> None:
-        self._bar, self._total, self._done = bar, queries, 0.0
-        self._task = bar.add_task("starting", total=queries, pace="")
+    def __init__(self, bar: progress.Progress) -> None:
+        self._bar, self._total, self._done = bar, 0, 0.0
+        self._task = bar.add_task("starting", total=None, pace="")
         self._first: tuple[float, float] | None = None  # (time, done) once compilation is over
+
+    def expect(self, queries: int) -> None:
+        self._total = queries
+        self._bar.update(self._task, total=queries)
 
     def say(self, message: str) -> None:
         self._bar.console.print(message)

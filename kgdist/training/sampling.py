@@ -1,103 +1,116 @@
-"""Turns triples into chunks of queries with their negatives."""
+"""Turns triples into chunks of queries with their negatives, on the device that holds them."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from kgdist.arrays import concatenated_ranges
 from kgdist.config import Config
-from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples
-from kgdist.evaluation.questions import ask, ask_both_sides
+from kgdist.data.dataset import HEAD, RELATION, TAIL
+from kgdist.evaluation.questions import Questions, ask, ask_both_sides
 from kgdist.kernels.free.rows import for_each_triple
 from kgdist.kernels.spec import NONE, Chunks, Formula, FreeFormula, Side, Tables
 from kgdist.models.base import Model
+from kgdist.training.dice import Dice
 from kgdist.training.loading import Resident
 
 FILTER_TRIES = 32
 
 
 class Sampler:
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        self._negatives, self._reciprocal, self._relations = (
-            config.negatives,
-            config.model.reciprocal,
-            dataset.relations,
-        )
-        self.is_filtered = config.negatives.kind == "filtered"
-        self.sides = config.negatives.sides
-        self.chunk_size = min(config.negatives.chunk_size, config.batch_size * self.sides)
-        self.chunks_per_step = -(-config.batch_size * self.sides // self.chunk_size)
-        tails_per_head, heads_per_tail = dataset.fan_outs()
-        self._head_chance = tails_per_head / (tails_per_head + heads_per_tail)
+    def __init__(self, config: Config, fan_outs: np.ndarray) -> None:
+        """`fan_outs` is [2, relations]: tails per head and heads per tail."""
+        self._negatives, self._reciprocal = config.negatives, config.model.reciprocal
+        self._relations, self._sides = fan_outs.shape[1], config.negatives.sides
+        self._chunk_size = config.chunk_size
+        self._head_chance = torch.from_numpy(fan_outs[0] / fan_outs.sum(axis=0))
         if config.negatives.side == "unif":
             self._head_chance[:] = 0.5
 
-    def chunks(
-        self, resident: Resident, formula: Formula | FreeFormula, irreflexive: np.ndarray, rng: np.random.Generator
-    ) -> Chunks:
+    def chunks(self, resident: Resident, formula: Formula | FreeFormula, irreflexive: Tensor, dice: Dice) -> Chunks:
         """With shared negatives, a query of a relation row marked `irreflexive` [R] also meets its own entity."""
-        triples = resident.triples
-        if self.is_filtered:
-            for_head = rng.random(len(triples)) < self._head_chance[triples[:, RELATION]]
-            side = np.where(for_head, np.int32(Side.HEAD), np.int32(Side.TAIL))
-            questions = ask(triples, side, self._relations, self._reciprocal)
-            rival = _draw_filtered(triples, np.where(for_head, HEAD, TAIL), resident, rng)
+        triples, pool, is_filtered = resident.triples, resident.pool, self._negatives.kind == "filtered"
+        if is_filtered:
+            for_head = dice.uniform(len(triples)) < self._head_chance.to(dice.device).index_select(
+                0, triples[:, RELATION]
+            )
+            questions = ask(triples, 1 - 2 * for_head.int(), self._relations, self._reciprocal)
+            rival = _draw_filtered(resident, torch.where(for_head, HEAD, TAIL), questions.answer, dice)
         else:
             questions = ask_both_sides(triples, self._relations, self._reciprocal)
-            rival = np.where(
-                irreflexive[questions.relation] & (questions.known != questions.answer), questions.known, NONE
-            )
+            is_own_rival = irreflexive.index_select(0, questions.relation) & (questions.known != questions.answer)
+            rival = questions.known.where(is_own_rival, NONE)
 
-        if not isinstance(formula, Formula):
-            order = self._order_by_key(2 * questions.relation + (questions.side == Side.HEAD), rng)
-        else:
-            order = (
-                self._order_by_key(questions.relation, rng) if formula.projected else self._order_by_step(len(triples))
-            )
-        known, relation, side, answer, rival = (array.take(order) for array in (*questions, rival))
-        known[order == NONE] = NONE
-        negatives = _draw(resident, (len(order), 0 if self.is_filtered else self._negatives.count), rng)
+        keys = self._keys(formula, questions, resident)
+        order = self._order_by_step(len(triples), dice.device) if keys is None else self._order_by_key(keys, dice)
+        index = order.clamp_min(0).flatten()
+        known, relation, side, answer, rival = (
+            part.index_select(0, index).view_as(order) for part in (*questions, rival)
+        )
+        weight = torch.ones(order.shape, device=dice.device)
+        if resident.weights is not None:
+            weight = resident.weights[order % len(triples)]
+        negatives = pool.draw(answer[:, :1], 0 if is_filtered else self._negatives.count, dice)
         # A reciprocal relation's rivals are reciprocal too.
-        rival_relations = rng.integers(self._relations, size=(len(order), self._negatives.relations), dtype=np.int32)
+        rival_relations = dice.integers(self._relations, len(order), self._negatives.relations)
         rival_relations += relation[:, :1] - relation[:, :1] % self._relations
-        return Chunks(known, relation, side, answer, rival, np.full_like(known, NONE), negatives, rival_relations)
+        known, component = known.masked_fill_(order == NONE, NONE), torch.full_like(known, NONE)
+        return Chunks(known, relation, side, answer, rival, component, weight, negatives, rival_relations)
 
-    def _order_by_step(self, triples: int) -> np.ndarray:
+    def _keys(self, formula: Formula | FreeFormula, questions: Questions, resident: Resident) -> Tensor | None:
+        """[n] what the questions of a chunk must have in common, if anything."""
+        keys = None
+        if not isinstance(formula, Formula):
+            keys = 2 * questions.relation + (questions.side == Side.HEAD)
+        elif formula.is_projected:
+            keys = questions.relation
+        if (types := resident.pool.types) is None or self._negatives.kind == "filtered":
+            return keys
+        both = types[questions.answer] + (0 if keys is None else keys.long() * len(resident.pool.starts))
+        return both.unique(return_inverse=True)[1]
+
+    def _order_by_step(self, triples: int, device: torch.device) -> Tensor:
         """[chunks, C] indices of questions, or NONE. The two sides of a triple are in neighbouring chunks."""
-        order = np.full((self.sides, triples + -triples % self.chunk_size), NONE)
-        order[:, :triples] = np.arange(self.sides * triples).reshape(self.sides, -1)
-        return order.reshape(self.sides, -1, self.chunk_size).swapaxes(0, 1).reshape(-1, self.chunk_size)
+        order = torch.full((self._sides, triples + -triples % self._chunk_size), NONE, device=device)
+        order[:, :triples] = torch.arange(self._sides * triples, device=device).view(self._sides, -1)
+        return order.view(self._sides, -1, self._chunk_size).swapaxes(0, 1).reshape(-1, self._chunk_size)
 
-    def _order_by_key(self, keys: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _order_by_key(self, keys: Tensor, dice: Dice) -> Tensor:
         """[chunks, C] indices of questions, or NONE. Each chunk has one key, and the chunks are shuffled."""
-        counts = np.bincount(keys)
-        room = counts + -counts % self.chunk_size
-        order = np.full(room.sum(), NONE)
-        order[concatenated_ranges(room.cumsum() - room, counts)] = keys.argsort(kind="stable")
-        return rng.permutation(order.reshape(-1, self.chunk_size))
+        padding = -keys.bincount() % self._chunk_size
+        sorted_keys, questions = keys.sort(stable=True)
+        places = torch.arange(len(keys), device=keys.device) + (padding.cumsum(0) - padding).index_select(
+            0, sorted_keys
+        )
+        order = questions.new_full((len(keys) + int(padding.sum()),), NONE).index_copy_(0, places, questions)
+        return dice.shuffled(order.view(-1, self._chunk_size))
 
 
 def route(chunks: Chunks, model: Model, entities: Tables, relations: Tables) -> None:
     """Fill in the component of each query whose relation the model routes."""
     routed = model.routed(relations)
     if routed is not None and routed.any():
-        chosen = routed.cpu().numpy()[chunks.relation] & (chunks.known != NONE)
-        triples = np.stack([array[chosen] for array in (chunks.known, chunks.relation, chunks.answer)], axis=1)
+        chosen = (routed[chunks.relation] & (chunks.known != NONE)).nonzero(as_tuple=True)
+        triples = torch.stack([part[chosen] for part in (chunks.known, chunks.relation, chunks.answer)], dim=1)
         if len(triples):
-            triples = np.where(chunks.side[chosen, None] == Side.HEAD, triples[:, ::-1], triples)
-            chunks.component[chosen] = for_each_triple(model.route, entities, relations, triples)
+            triples = triples.where(chunks.side[chosen][:, None] == Side.TAIL, triples.flip(1))
+            components = for_each_triple(model.route, entities, relations, triples.cpu().numpy())
+            chunks.component[chosen] = torch.from_numpy(components).to(chunks.component)
 
 
-def _draw(resident: Resident, shape: int | tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    return resident.rows.take(rng.integers(len(resident.rows), size=shape, dtype=np.int32))
-
-
-def _draw_filtered(triples: Triples, column: np.ndarray, resident: Resident, rng: np.random.Generator) -> np.ndarray:
+def _draw_filtered(resident: Resident, column: Tensor, answers: Tensor, dice: Dice) -> Tensor:
     """[n] an entity for each triple's column that makes it no training triple, or NONE if none is found."""
     assert resident.facts is not None
-    rival, pending = np.empty(len(triples), dtype=np.int32), np.arange(len(triples))
+    triples, rival, pending = (
+        resident.triples,
+        torch.empty_like(answers),
+        torch.arange(len(answers), device=dice.device),
+    )
     for _ in range(FILTER_TRIES):
-        corrupted = triples.take(pending, axis=0)
-        corrupted[np.arange(len(pending)), column[pending]] = rival[pending] = _draw(resident, len(pending), rng)
-        pending = pending[resident.facts.contains(corrupted)]
+        drawn = resident.pool.draw(answers[:, None], 1, dice)
+        rival.index_copy_(0, pending, drawn[:, 0])
+        corrupted = triples.scatter(1, column[:, None], drawn)
+        failed = torch.from_numpy(np.flatnonzero(resident.facts.contains(corrupted.cpu().numpy()))).to(dice.device)
+        pending, triples, column, answers = (part[failed] for part in (pending, triples, column, answers))
         if not len(pending):
             break
     rival[pending] = NONE

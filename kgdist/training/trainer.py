@@ -1,134 +1,127 @@
 """One worker's epoch: rounds of resident partitions, each cut into spans between merges of the relations."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import accumulate, chain
-from math import ceil, inf
+from itertools import chain
+from math import ceil
 
 import numpy as np
 import torch
 
-from kgdist.config import Config
-from kgdist.data.buckets import BucketReader
-from kgdist.data.dataset import Dataset
 from kgdist.distributed.replica import Replica
-from kgdist.distributed.schedule import Round, plan_epoch
-from kgdist.distributed.shards import EntityShards, next_layout
 from kgdist.errors import KgdistError
-from kgdist.kernels.selection import select_kernels
-from kgdist.kernels.spec import Formula, Loss, Penalty, Recipe
-from kgdist.models.base import Model, Stage
+from kgdist.kernels.free import one_thread
+from kgdist.kernels.selection import Engine
+from kgdist.kernels.spec import Formula, Tables
+from kgdist.meanings.components import Sample
+from kgdist.models.base import Model, Preparation
 from kgdist.randomness import Purpose, stream
-from kgdist.training.loading import Resident, load_round, one_ahead
+from kgdist.training.dice import Dice
+from kgdist.training.feeder import Feeder, Turn
+from kgdist.training.loading import Resident
 from kgdist.training.mixture import Mixture
 from kgdist.training.sampling import Sampler, route
 
-Streams = Callable[..., np.random.Generator]  # by purpose and place within an epoch
 
-USUAL_MARGINS = {"softmax": 0.0, "margin": 1.0, "self_adversarial": 6.0}
+class Diverged(KgdistError):
+    """All workers raise it together."""
 
 
-def make_recipe(config: Config) -> Recipe:
-    optimizer = config.optimizer
-    return Recipe(
-        loss=Loss[config.loss.name.upper()],
-        margin=USUAL_MARGINS[config.loss.name] if config.loss.margin is None else config.loss.margin,
-        temperature=config.loss.temperature,
-        penalty=Penalty[config.penalty.name.upper()],
-        penalty_weight=config.penalty.weight,
-        adagrad=optimizer.name == "adagrad",
-        entity_rate=optimizer.learning_rate,
-        relation_rate=optimizer.learning_rate * optimizer.relation_scale,
-        matrix_rate=optimizer.learning_rate * optimizer.matrix_scale,
-        max_norm=config.model.max_norm or inf,
-        projection_weight=config.penalty.constraints,
-        tie_weight=config.model.alpha if config.model.name == "ctransr" else 0.0,
-    )
+@dataclass
+class Tally:
+    """How far one worker has come in an epoch."""
+
+    round: int = 0
+    span: int = 0  # the next one
+    loss: float = 0.0
+    queries: int = 0
+    seconds: float = 0.0  # before it was resumed
+    samples: list[Sample] = field(default_factory=list)
+
+    def tables(self) -> Tables:
+        totals = torch.tensor([self.loss, self.queries, self.seconds], dtype=torch.float64)
+        columns = zip(Sample._fields, zip(*self.samples, strict=True), strict=False)
+        return {"totals": totals} | {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns}
+
+    @classmethod
+    def from_tables(cls, round_: int, span: int, tables: Tables) -> "Tally":
+        loss, queries, seconds = tables.pop("totals").tolist()
+        samples = [Sample(**{name: table.numpy() for name, table in tables.items()})] if tables else []
+        return cls(round_, span, loss, int(queries), seconds, samples)
 
 
 class Trainer:
     """All workers call its methods together."""
 
-    def __init__(self, model: Model, dataset: Dataset, order: int, shards: EntityShards, replica: Replica) -> None:
-        self.config = config = model.whole_config
-        self.dataset, self.team, self.shards, self.replica = dataset, shards.team, shards, replica
-        self.threads = config.threads or self.team.threads()
-        self._order, self._mixture = order, Mixture(model, dataset)
-        self._reader = BucketReader(dataset, config.memory.triples_mb * 2**20)
-        self._loader = ThreadPoolExecutor(1)
-        self._sampler, self._recipe = Sampler(config, dataset), make_recipe(config)
-        self._kernels = cache(lambda model: select_kernels(model.training_formula, shards.device, self.threads))
+    def __init__(self, model: Model, feeder: Feeder, replica: Replica, engine: Engine) -> None:
+        self.config, self.dataset, self.engine = model.whole_config, feeder.dataset, engine
+        self.feeder, self.shards, self.replica, self.team = feeder, feeder.shards, replica, replica.team
+        self._mixture, self._sampler = Mixture(model, self.dataset), Sampler(self.config, self.dataset.fan_outs())
+        self._kernels = cache(lambda model: engine.select(model.training_formula))
+        self._random = partial(stream, self.config.seed)
 
-    def begin_stage(self, stage: Stage, index: int) -> None:
+    @one_thread()
+    def prepare(self, preparation: Preparation, stage: int) -> None:
         """Do what a stage starts with, in one pass over the graph."""
-        if stage.starts_with is None:
-            return
-        random, samples = self._streams(index, 0), []
-        for number, _, resident in self._rounds(random):
-            if stage.starts_with == "anchors":
-                self.shards.arena["anchor"].copy_(self.shards.arena["vector"])
+        samples, arena = [], self.shards.arena
+        for turn, resident in self.feeder.rounds(stage, 0, is_last=True):
+            if preparation == "anchors":
+                arena["anchor"].copy_(arena["anchor"].where(arena["anchor"].any(-1, keepdim=True), arena["vector"]))
             else:
-                rng = random(Purpose.SAMPLES, number, self.team.rank)
-                samples += self._mixture.sample(self.shards, self.replica.tables, resident.triples, rng)
-        if stage.starts_with == "clusters":
-            self.replica.revise(self._mixture.clustering(), samples, random(Purpose.BIRTHS))
+                samples += self._sample(turn, resident)
+        if preparation == "clusters":
+            self.replica.revise(self._mixture.clustering(), samples, self._random(Purpose.BIRTHS, stage, 0))
 
-    def train_epoch(self, model: Model, index: int, epoch: int, advance: Callable[[float], None]) -> tuple[float, int]:
-        """Returns the workers' summed loss and their number of queries."""
-        random, rule = self._streams(index, epoch), self._mixture.rule_after(epoch)
-        totals, samples = torch.zeros(2, dtype=torch.float64), []
-        for number, round_, resident in self._rounds(random):
-            sizes = [group.count(self.dataset.bucket_sizes) for group in round_]
+    @one_thread()
+    def train_epoch(
+        self, model: Model, stage: int, epoch: int, is_last: bool, tally: Tally, after_span: Callable[[float], None]
+    ) -> tuple[float, int]:
+        """Go on from the tally, and return the workers' summed loss and their number of queries.
+
+        `after_span` gets the span's queries, at moments when the tally and the tables can be saved.
+        """
+        rule, irreflexive = self._mixture.rule_after(epoch), self._mixture.irreflexive(self.replica.tables)
+        for turn, resident in self.feeder.rounds(stage, epoch, tally.round, is_last):
+            sizes = [group.count(self.dataset.bucket_sizes) for group in turn.round]
             spans = ceil(max(sizes) / (self.config.batch_size * self.config.merge_steps))
-            for span, triples in enumerate(np.array_split(resident.triples, spans) if spans else []):
-                if len(triples):
-                    rng = random(Purpose.NEGATIVES, number, self.team.rank, span)
-                    totals += totals.new_tensor(self._train_span(model, resident._replace(triples=triples), rng))
-                if self.team.size > 1:
-                    self.replica.merge(model.training_formula)
-                advance(sum(sizes) * self.config.negatives.sides / spans)
+            for span in resident.spans(spans)[tally.span :] if spans else []:
+                if len(span.triples):
+                    rng = self._random(Purpose.NEGATIVES, *turn[:3], self.team.rank, tally.span)
+                    self._train_span(model, span, irreflexive, Dice(rng, self.engine.device), tally)
+                self.replica.merge(model.training_formula)
+                tally.span += 1
+                after_span(sum(sizes) * self.config.negatives.sides / spans)
             if rule:
-                rng = random(Purpose.SAMPLES, number, self.team.rank)
-                samples += self._mixture.sample(self.shards, self.replica.tables, resident.triples, rng)
+                tally.samples += self._sample(turn, resident)
+            tally.round, tally.span = turn.number + 1, 0
 
-        loss, queries = self.team.sum(totals).tolist()
-        self._require_finite(loss, epoch)
+        loss, queries = self.team.sum(torch.tensor([tally.loss, tally.queries], dtype=torch.float64)).tolist()
+        self.require_finite(loss, epoch)
         if rule:
-            self.replica.revise(rule, samples, random(Purpose.BIRTHS))
+            self.replica.revise(rule, tally.samples, self._random(Purpose.BIRTHS, stage, epoch))
         return loss, int(queries)
 
-    def _train_span(self, model: Model, resident: Resident, rng: np.random.Generator) -> tuple[float, int]:
-        formula, entities, relations = model.training_formula, self.shards.arena, self.replica.tables
-        chunks = self._sampler.chunks(resident, formula, self._mixture.irreflexive(relations), rng)
-        if isinstance(formula, Formula):
-            route(chunks, model, entities, relations)
-        loss = self._kernels(model).train(self._recipe, entities, relations, chunks, self._sampler.chunks_per_step)
-        return loss, self.replica.note_uses(chunks)
-
-    def _streams(self, stage: int, epoch: int) -> Streams:
-        return lambda purpose, *place: stream(self.config.seed, purpose, stage, epoch, *place)
-
-    def _rounds(self, random: Streams) -> Iterator[tuple[int, Round, Resident]]:
-        """Each round of an epoch, once this worker's partitions for it are in its arena."""
-        rank = self.team.rank
-        rounds = plan_epoch(self.dataset.partitions.count, self.team.size, self._order, random(Purpose.SCHEDULE))
-        _, *layouts = accumulate((round_[rank] for round_ in rounds), next_layout, initial=self.shards.layout)
-        load = partial(load_round, self._reader, filtered=self._sampler.is_filtered)
-        tasks = (
-            partial(load, round_[rank], layout, rng=random(Purpose.SHUFFLE, number, rank))
-            for number, (round_, layout) in enumerate(zip(rounds, layouts, strict=True))
-        )
-        for number, resident in enumerate(one_ahead(self._loader, tasks)):
-            self.shards.acquire(rounds[number])
-            yield number, rounds[number], resident
-
-    def _require_finite(self, loss: float, epoch: int) -> None:
+    def require_finite(self, loss: float, epoch: int) -> None:
         """The loss does not show what the last step did, so the parameters are checked too."""
         parts = chain([self.replica.tables], (tables for _, tables in self.shards.held()))
         total = loss + sum(table.sum().item() for tables in parts for table in tables.values())
         if not self.team.sum(torch.tensor(total, dtype=torch.float64)).isfinite():
-            raise KgdistError(
+            raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the parameters are NaN or infinite. "
                 f"Start again with an optimizer.learning_rate below {self.config.optimizer.learning_rate:g}."
             )
+
+    def _train_span(self, model: Model, span: Resident, irreflexive: torch.Tensor, dice: Dice, tally: Tally) -> None:
+        formula, entities, relations = model.training_formula, self.shards.arena, self.replica.tables
+        with self.team.phase("training"):
+            chunks = self._sampler.chunks(span, formula, irreflexive, dice)
+            if isinstance(formula, Formula):
+                route(chunks, model, entities, relations)
+            kernels, steps = self._kernels(model), self.config.chunks_per_step
+            tally.loss += kernels.train(model.recipe, entities, relations, chunks, steps)
+            tally.queries += self.replica.note_uses(chunks)
+
+    def _sample(self, turn: Turn, resident: Resident) -> list[Sample]:
+        dice = Dice(self._random(Purpose.SAMPLES, *turn[:3], self.team.rank), self.engine.device)
+        return self._mixture.sample(self.shards, self.replica.tables, resident.triples, dice)

@@ -19,9 +19,7 @@ class Validator:
         """All workers call this together."""
         shards, relations = self._trainer.shards, self._trainer.replica.tables
         if self._config.validation.metric != "accuracy":
-            return summarise(
-                self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.threads).filtered
-            )
+            return summarise(self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.engine).filtered)
         scores = score_triples(model, shards, relations, self._examples.triples)
         thresholds = fit_thresholds(self._examples, scores, self._dataset.relations)
         return {"accuracy": float(is_right(self._examples, scores, thresholds).mean())}

@@ -14,6 +14,7 @@ from kgdist.kernels.cpu.queries import OPERATORS
 from kgdist.kernels.cpu.steps import new_queue, run_steps
 from kgdist.kernels.cpu.update import Slots, Table
 from kgdist.kernels.reference.scoring import build_queries
+from kgdist.kernels.reference.update import Descent, descents
 from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Queries, Recipe, Tables
 
 UPDATE_PARTS_PER_THREAD = 4
@@ -32,25 +33,27 @@ class CpuKernels:
         self._block = lru_cache(maxsize=threads)(lambda thread, *shape: ranking.Block.allocate(*shape))
 
     def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
-        _, components, dim = relations["vector"].shape
+        formula, components, dim = self.formula, relations["weight"].shape[1], entities["vector"].shape[1]
         size, negatives = chunks.known.shape[1], chunks.negatives.shape[1]
 
-        def table(tables: Tables, name: str, slots_per_chunk: int, rate: float, max_norm: float) -> Table:
+        def table(tables: Tables, name: str, slots_per_chunk: int, descent: Descent) -> Table:
             accumulators = tables[f"{name}_adagrad"].view(-1).numpy()
             values = tables[name].view(len(accumulators), -1).numpy()
             slots = self._slots((tables is entities, name), chunks_per_step * slots_per_chunk, *values.shape)
-            return Table(values, accumulators, rate, max_norm, slots)
+            return Table(values, accumulators, descent, slots)
 
-        points = table(entities, "vector", 3 * size + negatives, recipe.entity_rate, recipe.max_norm)
-        vectors = table(relations, "vector", size * components, recipe.relation_rate, recipe.max_norm)
-        matrices = vectors._replace(slots=Slots.allocate(0, 0, 0))
-        if self.formula.projected:
-            matrices = table(relations, "matrix", 1, recipe.matrix_rate, np.inf)
-        op, comparator, projected = OPERATORS[self.formula.operator], self.formula.comparator, self.formula.projected
-        parameters = Parameters(op, comparator, projected, points, vectors, matrices, _log_weights(relations))
+        for_points, for_vectors, for_spaces = descents(formula, recipe)
+        points = table(entities, "vector", 3 * size + negatives, for_points)
+        vectors = table(relations, formula.table, size * components, for_vectors)
+        spaces = vectors._replace(slots=Slots.allocate(0, 0, 0))
+        if formula.is_projected:
+            spaces = table(relations, formula.projection.table, 1, for_spaces)
+        parts = OPERATORS[formula.operator], formula.comparator, formula.projection
+        parameters = Parameters(*parts, points, vectors, spaces, _log_weights(relations))
+        arrays = Chunks(*(tensor.numpy() for tensor in chunks))
 
         queue, losses = new_queue(), np.zeros(len(chunks.known))
-        job = (parameters, recipe, chunks, chunks_per_step, UPDATE_PARTS_PER_THREAD * self.threads, queue, losses)
+        job = (parameters, recipe, arrays, chunks_per_step, UPDATE_PARTS_PER_THREAD * self.threads, queue, losses)
         scratch = [self._scratch(thread, size, negatives, components, dim) for thread in range(self.threads)]
         list(self._pool.map(lambda own: run_steps(*job, own), scratch))
         return float(losses.sum())
@@ -80,9 +83,11 @@ class CpuKernels:
     def _rank(self, function: Callable[..., None], queries: Queries, relations: Tables, *arguments: object) -> None:
         """Call a ranking kernel on each thread's share of the queries."""
         count, components, dim = queries.vectors.shape
-        matrices = relations["matrix"] if self.formula.projected else torch.empty(0, 0, 0)
-        arrays = (queries.vectors.numpy(), queries.relation.numpy(), _log_weights(relations), matrices.numpy())
-        job = ranking.Ranking(self.formula.comparator, *arrays)
+        projection, spaces = self.formula.projection, torch.empty(0, 0, 0)
+        if self.formula.is_projected:
+            spaces = relations[projection.table].view(len(relations["weight"]), -1, dim)
+        arrays = (queries.vectors.numpy(), queries.relation.numpy(), _log_weights(relations), spaces.numpy())
+        job = ranking.Ranking(self.formula.comparator, projection, *arrays)
 
         def work(thread: int) -> None:
             start, stop = count * thread // self.threads, count * (thread + 1) // self.threads

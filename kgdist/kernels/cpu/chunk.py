@@ -22,21 +22,22 @@ from kgdist.kernels.cpu.compare import (
 )
 from kgdist.kernels.cpu.jit import inline, kernel
 from kgdist.kernels.cpu.losses import query_loss
+from kgdist.kernels.cpu.projection import backpropagate_projection, penalise_outside_ball, penalise_tilt, project
 from kgdist.kernels.cpu.queries import Op, penalise
 from kgdist.kernels.cpu.rows import add_scaled, copy, dot, fill
 from kgdist.kernels.cpu.simd import aligned
-from kgdist.kernels.cpu.tiles import product, transpose
+from kgdist.kernels.cpu.tiles import transpose
 from kgdist.kernels.cpu.update import Table
-from kgdist.kernels.spec import MASKED, NONE, Chunks, Comparator, Recipe
+from kgdist.kernels.spec import MASKED, NONE, Chunks, Comparator, Projection, Recipe
 
 
 class Parameters(NamedTuple):
     op: Op
     comparator: Comparator
-    projected: bool
+    projection: Projection
     entities: Table  # [rows, D]
     vectors: Table  # [R M, D]
-    matrices: Table  # [R, D D]
+    spaces: Table  # [R, D D] matrices or [R, D] normals
     log_weights: np.ndarray  # [R, M]
 
 
@@ -82,7 +83,7 @@ def train_chunk(
     parameters: Parameters, recipe: Recipe, chunks: Chunks, chunk: int, place: int, scratch: Scratch
 ) -> float:
     """Write the gradients of a chunk into the slots of its `place` in the step, and return its loss."""
-    entities, vectors, matrices = parameters.entities, parameters.vectors, parameters.matrices
+    _, _, projection, entities, vectors, spaces, _ = parameters
     relation, side, negatives = chunks.relation[chunk], chunks.side[chunk], chunks.negatives[chunk]
     entity_slot, vector_slot = place * len(scratch.gathered), place * len(scratch.queries)
     rows = entities.slots.rows[entity_slot:]
@@ -94,23 +95,28 @@ def train_chunk(
         copy(entities.values[max(rows[point], 0)], gathered[point])
 
     points, d_points = gathered, d_gathered[: len(rows)]
-    if parameters.projected:
+    if projection != Projection.NONE:
         points, d_points = scratch.projected[: len(rows)], scratch.d_projected[: len(rows)]
-        _project(gathered, matrices.values[relation[0]], scratch.matrix, points)
+        project(projection, gathered, spaces.values[relation[0]], scratch.matrix, points)
     _build_queries(parameters, points[:n], relation, side, chunks.component[chunk], vector_rows, scratch)
-    loss = _score(parameters.comparator, recipe, points, rows, n, own, scratch)
+    loss = _score(parameters.comparator, recipe, points, rows, chunks.weight[chunk, :n], own, scratch)
     _backpropagate(parameters, points, d_points, n, own, side, vector_rows, d_vectors, scratch)
-    if parameters.projected:
-        if recipe.projection_weight > 0:
-            loss += _penalise_outside_ball(recipe.projection_weight, points[: 2 * n], d_points)
-        matrices.slots.rows[place] = relation[0]
-        _backpropagate_projection(
-            gathered, d_points, scratch.matrix, scratch.transposed, d_gathered, matrices.slots.gradients[place]
+    used = vector_rows[: scratch.first_query[n]]
+    if projection != Projection.NONE:
+        spaces.slots.rows[place], d_space, weight = relation[0], spaces.slots.gradients[place], recipe.projection_weight
+        if weight > 0 and projection == Projection.MATRIX:
+            loss += penalise_outside_ball(weight, points[: 2 * n], d_points)
+        backpropagate_projection(
+            projection, gathered, d_points, scratch.matrix, scratch.transposed, d_gathered, d_space
         )
+        if weight > 0 and projection == Projection.PLANE:
+            loss += penalise_outside_ball(weight, gathered[: 2 * n], d_gathered)
+            loss += penalise_tilt(weight, spaces.values[relation[0]], vectors.values, used, d_space, d_vectors)
 
     if recipe.penalty_weight > 0:
         loss += _penalise(parameters.op, recipe, entities.values, rows[: 2 * n], d_gathered)
-        loss += _penalise(parameters.op, recipe, vectors.values, vector_rows[: scratch.first_query[n]], d_vectors)
+        if parameters.op != Op.ROTATE:
+            loss += _penalise(parameters.op, recipe, vectors.values, used, d_vectors)
     if recipe.tie_weight > 0:
         loss += _tie(recipe.tie_weight, vectors.values, chunks.component[chunk, :n], vector_rows, d_vectors, scratch)
     return loss
@@ -131,32 +137,6 @@ def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, i
     for j in range(chunks.negatives.shape[1]):
         rows[own + j] = chunks.negatives[chunk, j]
     return n, own
-
-
-@kernel
-def _project(gathered: np.ndarray, flat_matrix: np.ndarray, matrix: np.ndarray, points: np.ndarray) -> None:
-    dim = len(matrix)
-    for k in range(dim):
-        copy(flat_matrix[k * dim : (k + 1) * dim], matrix[k])
-    product(points, gathered[:, :dim], matrix, dim)
-
-
-@kernel
-def _backpropagate_projection(
-    gathered: np.ndarray,
-    d_points: np.ndarray,
-    matrix: np.ndarray,
-    spare: np.ndarray,
-    d_gathered: np.ndarray,
-    d_flat_matrix: np.ndarray,
-) -> None:
-    dim = len(matrix)
-    transpose(spare, matrix, dim)
-    product(d_gathered, d_points[:, :dim], spare, dim)
-    product(matrix, gathered[:, :dim].T, d_points, dim)
-    for k in range(dim):
-        copy(matrix[k][:dim], d_flat_matrix[k * dim :])
-        fill(matrix[k][dim:], 0)  # L1 leaves gradients in the padding
 
 
 @kernel
@@ -184,13 +164,19 @@ def _build_queries(
 
 @kernel
 def _score(
-    comparator: Comparator, recipe: Recipe, points: np.ndarray, rows: np.ndarray, n: int, own: int, scratch: Scratch
+    comparator: Comparator,
+    recipe: Recipe,
+    points: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    own: int,
+    scratch: Scratch,
 ) -> float:
     """Return the loss, and leave its pulls in `scratch.scores`."""
     queries, scores, joined, slopes = scratch.queries, scratch.scores, scratch.joined, scratch.slopes
-    negatives = rows[own:]
+    negatives, n, dim = rows[own:], len(weights), len(scratch.columns)
     rival, answer = len(negatives), len(negatives) + 1
-    transpose(scratch.columns, points[own:], len(scratch.columns))
+    transpose(scratch.columns, points[own:], dim)
     if comparator == Comparator.L2 or comparator == Comparator.SQUARED_L2:
         column_squares(scratch.columns, len(negatives), joined)
     compare_shared(comparator, queries[: scratch.first_query[n]], scratch.columns, joined, len(negatives), scores)
@@ -200,8 +186,8 @@ def _score(
         first, stop = scratch.first_query[i], scratch.first_query[i + 1]
         has_rival = own > 2 * n and rows[2 * n + i] != NONE
         for query in range(first, stop):
-            scores[query, answer] = compare_own(comparator, queries[query], points[n + i])
-            scores[query, rival] = compare_own(comparator, queries[query], points[2 * n + i]) if has_rival else 0
+            scores[query, answer] = compare_own(comparator, queries[query], points[n + i], dim)
+            scores[query, rival] = compare_own(comparator, queries[query], points[2 * n + i], dim) if has_rival else 0
         join(scores[first:stop], scratch.log_weights[first:], len(joined), joined)
 
         answer_row = rows[n + i]
@@ -212,8 +198,10 @@ def _score(
         if has_rival:
             slopes[rival] = joined[rival]
         loss, slopes[answer] = query_loss(recipe, joined[answer], slopes)
+        if weights[i] != 1:
+            add_scaled(slopes, weights[i] - 1, slopes)
         slopes_to_pulls(comparator, scores[first:stop], scratch.log_weights[first:], joined, slopes)
-        total += float(loss)
+        total += float(loss * weights[i])
     return total
 
 
@@ -231,9 +219,9 @@ def _backpropagate(
 ) -> None:
     """From the pulls to the gradients of the points and of the relation vectors."""
     op, comparator, vectors = parameters.op, parameters.comparator, parameters.vectors.values
-    count, rival = scratch.first_query[n], len(points) - own
+    count, rival, dim = scratch.first_query[n], len(points) - own, len(scratch.columns)
     queries, d_queries, pulls = scratch.queries[:count], scratch.d_queries, scratch.scores[:count]
-    backpropagate_shared(comparator, pulls, queries, points[own:], d_queries, d_points[own:], scratch.joined)
+    backpropagate_shared(comparator, pulls, queries, points[own:], d_queries, d_points[own:], scratch.joined, dim)
     for i in range(n):
         for point in range(i, own, n):
             fill(d_points[point], 0)
@@ -247,11 +235,19 @@ def _backpropagate(
                         points[point],
                         d_queries[query],
                         d_points[point],
+                        dim,
                     )
             fill(d_vectors[query], 0)
             vector = vectors[vector_rows[query]]
             operators.backpropagate(
-                op, points[i], vector, np.float32(side[i]), d_queries[query], d_points[i], d_vectors[query]
+                op,
+                points[i],
+                vector,
+                np.float32(side[i]),
+                queries[query],
+                d_queries[query],
+                d_points[i],
+                d_vectors[query],
             )
 
 
@@ -260,17 +256,6 @@ def _penalise(op: Op, recipe: Recipe, table: np.ndarray, rows: np.ndarray, gradi
     total, weight = 0.0, np.float32(recipe.penalty_weight)
     for slot in range(len(rows)):
         total += float(penalise(recipe.penalty, op, weight, table[rows[slot]], gradients[slot]))
-    return total
-
-
-@kernel
-def _penalise_outside_ball(weight: float, points: np.ndarray, d_points: np.ndarray) -> float:
-    total = 0.0
-    for point in range(len(points)):
-        excess = float(dot(points[point], points[point])) - 1
-        if excess > 0:
-            add_scaled(d_points[point], 2 * weight, points[point])
-            total += weight * excess
     return total
 
 

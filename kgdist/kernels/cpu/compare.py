@@ -7,6 +7,7 @@ squared L2. A query's gradient is then pull * (candidate - query), or pull * can
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline, kernel
+from kgdist.kernels.cpu.modulus import backpropagate_modulus, modulus_score, modulus_scores
 from kgdist.kernels.cpu.rows import add_scaled, dot, fill, row_sum
 from kgdist.kernels.cpu.simd import (
     LANES,
@@ -55,6 +56,9 @@ def compare_shared(
     if comparator == Comparator.L1:
         l1_scores(scores, queries[:, : len(columns)], columns, count)
         return
+    if comparator == Comparator.MODULUS:
+        modulus_scores(scores, queries, columns, count)
+        return
     product(scores, queries[:, : len(columns)], columns, count)
     if comparator != Comparator.DOT:
         for i in range(len(queries)):
@@ -65,7 +69,9 @@ def compare_shared(
 
 
 @inline
-def compare_own(comparator: Comparator, query: np.ndarray, candidate: np.ndarray) -> np.float32:
+def compare_own(comparator: Comparator, query: np.ndarray, candidate: np.ndarray, dim: int) -> np.float32:
+    if comparator == Comparator.MODULUS:
+        return modulus_score(query, candidate, dim // 2)
     if comparator == Comparator.DOT:
         return dot(query, candidate)
     total = zeros()
@@ -118,12 +124,21 @@ def backpropagate_shared(
     d_queries: np.ndarray,
     d_candidates: np.ndarray,
     totals: np.ndarray,
+    dim: int,
 ) -> None:
     """Set the gradients of queries [n, D] and candidates [m, D] from pulls [n, m]. `totals` is scratch."""
     used, width = pulls[:, : len(candidates)], queries.shape[1]
     if comparator == Comparator.L1:
         l1_pulls(d_queries, used, candidates, queries, width)
         l1_pulls(d_candidates, used.T, queries, candidates, width)
+        return
+    if comparator == Comparator.MODULUS:
+        for j in range(len(candidates)):
+            fill(d_candidates[j], 0)
+        for i in range(len(queries)):
+            fill(d_queries[i], 0)
+            for j in range(len(candidates)):
+                backpropagate_modulus(pulls[i, j], queries[i], candidates[j], d_queries[i], d_candidates[j], dim // 2)
         return
     product(d_queries, used, candidates, width)
     product(d_candidates, used.T, queries, width)
@@ -145,8 +160,12 @@ def backpropagate_own(
     candidate: np.ndarray,
     d_query: np.ndarray,
     d_candidate: np.ndarray,
+    dim: int,
 ) -> None:
     """Add to the gradients of a query and one candidate."""
+    if comparator == Comparator.MODULUS:
+        backpropagate_modulus(pull, query, candidate, d_query, d_candidate, dim // 2)
+        return
     for k in range(0, len(query), LANES):
         q, c = load(query, k), load(candidate, k)
         if comparator == Comparator.DOT:

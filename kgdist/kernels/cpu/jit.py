@@ -14,7 +14,13 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
+_HERE = Path(__file__).parent
+_SOURCES = zlib.crc32(
+    b"".join(
+        path.read_bytes()
+        for path in sorted([*_HERE.glob("*.py"), _HERE.parent / "spec.py", _HERE.parent / "reference/update.py"])
+    )
+)
 
 
 def entry(function: Function) -> Function:

@@ -14,12 +14,14 @@ class Op(IntEnum):
     TRANSLATE = 0
     MULTIPLY = 1
     COMPLEX_MULTIPLY = 2
+    ROTATE = 3
 
 
 OPERATORS: dict[Operator, Op] = {
     operators.translate: Op.TRANSLATE,
     operators.multiply: Op.MULTIPLY,
     operators.complex_multiply: Op.COMPLEX_MULTIPLY,
+    operators.rotate: Op.ROTATE,
 }
 
 
@@ -36,6 +38,15 @@ def _add_complex_product(
 
 
 @inline
+def _add_rotated(out: np.ndarray, x: np.ndarray, phase: np.ndarray, sign: np.float32) -> None:
+    half = len(phase)
+    for k in range(half):
+        cos, sin = np.cos(phase[k]), sign * np.sin(phase[k])
+        out[k] += x[k] * cos - x[half + k] * sin
+        out[half + k] += x[k] * sin + x[half + k] * cos
+
+
+@inline
 def apply(op: Op, known: np.ndarray, relation: np.ndarray, side: np.float32, query: np.ndarray) -> None:
     """Add the operator's result to `query`."""
     if op == Op.TRANSLATE:
@@ -44,8 +55,10 @@ def apply(op: Op, known: np.ndarray, relation: np.ndarray, side: np.float32, que
     elif op == Op.MULTIPLY:
         for k in range(len(relation)):
             query[k] += known[k] * relation[k]
-    else:
+    elif op == Op.COMPLEX_MULTIPLY:
         _add_complex_product(query, known, relation, len(relation) // 2, side, np.float32(1))
+    else:
+        _add_rotated(query, known, relation, side)
 
 
 @inline
@@ -54,6 +67,7 @@ def backpropagate(
     known: np.ndarray,
     relation: np.ndarray,
     side: np.float32,
+    query: np.ndarray,
     d_query: np.ndarray,
     d_known: np.ndarray,
     d_relation: np.ndarray,
@@ -65,6 +79,11 @@ def backpropagate(
     elif op == Op.MULTIPLY:
         apply(op, d_query, relation, side, d_known)
         apply(op, d_query, known, side, d_relation)
+    elif op == Op.ROTATE:
+        half = len(relation)
+        _add_rotated(d_known, d_query, relation, -side)
+        for k in range(half):
+            d_relation[k] += side * (query[k] * d_query[half + k] - query[half + k] * d_query[k])
     else:
         half = len(relation) // 2
         _add_complex_product(d_known, d_query, relation, half, -side, np.float32(1))
@@ -78,7 +97,7 @@ def penalise(penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, grad
         add_scaled(gradient[: len(row)], 2 * weight, row)
         return weight * dot(row, row)
     total, slope = np.float32(0), np.float32(3) * weight
-    if op == Op.COMPLEX_MULTIPLY:
+    if op >= Op.COMPLEX_MULTIPLY:
         half = len(row) // 2
         imaginary, d_imaginary = row[half:], gradient[half:]
         for k in range(half):

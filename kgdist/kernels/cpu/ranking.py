@@ -6,10 +6,11 @@ import numpy as np
 
 from kgdist.kernels.cpu.compare import column_squares, compare_shared, join
 from kgdist.kernels.cpu.jit import entry, inline, kernel
+from kgdist.kernels.cpu.projection import project_columns
 from kgdist.kernels.cpu.rows import copy, fill
 from kgdist.kernels.cpu.simd import LANES, aligned, load, sum_lanes, where_greater, zeros
-from kgdist.kernels.cpu.tiles import product, transpose
-from kgdist.kernels.spec import Comparator, KnownAnswers
+from kgdist.kernels.cpu.tiles import transpose
+from kgdist.kernels.spec import Comparator, KnownAnswers, Projection
 
 QUERY_BLOCK = 64
 CANDIDATE_BLOCK = 20 * LANES  # an odd multiple of 64 floats keeps a panel's rows in different cache sets
@@ -17,10 +18,11 @@ CANDIDATE_BLOCK = 20 * LANES  # an odd multiple of 64 floats keeps a panel's row
 
 class Ranking(NamedTuple):
     comparator: Comparator
+    projection: Projection
     vectors: np.ndarray  # [n, M, D]
     relation: np.ndarray  # [n]
     log_weights: np.ndarray  # [R, M]
-    matrices: np.ndarray  # [R, D, D], or empty
+    spaces: np.ndarray  # [R, D, D] matrices, [R, 1, D] normals, or empty
 
 
 class Block(NamedTuple):
@@ -54,11 +56,11 @@ class Block(NamedTuple):
 def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bool | np.bool_, block: Block) -> int:
     """Fill `block.joined` for queries from `first` and `count` columns. Returns where the queries stop:
     at `limit`, or sooner at the end of a projected relation. `fresh` says that the columns are new."""
-    relation, projected = ranking.relation, len(ranking.matrices) > 0
+    relation, projected = ranking.relation, ranking.projection != Projection.NONE
     columns = block.projected if projected else block.columns
     if fresh or (projected and relation[first] != relation[first - 1]):
         if projected:
-            product(columns, ranking.matrices[relation[first]][:, : len(columns)].T, block.columns, count)
+            project_columns(ranking.projection, ranking.spaces[relation[first]], block.columns, count, columns)
         column_squares(columns, count, block.squares)
 
     stop, query = first, 0

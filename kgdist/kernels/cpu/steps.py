@@ -44,7 +44,7 @@ def run_steps(
     scratch: Scratch,
 ) -> None:
     """Work on the queue until it is empty. Fills `losses` [chunks]."""
-    tables = (parameters.entities, parameters.vectors, parameters.matrices)
+    tables = (parameters.entities, parameters.vectors, parameters.spaces)
     first_link = chunks_per_step
     first_update = first_link + len(tables)
     tasks = first_update + len(tables) * update_parts
@@ -59,7 +59,7 @@ def run_steps(
             _sched_yield()
         if task >= first_update:
             table, part = divmod(task - first_update, update_parts)
-            update(tables[len(tables) - 1 - table], recipe.adagrad, part, update_parts)
+            update(tables[len(tables) - 1 - table], part, update_parts)
         elif task >= first_link:
             link(tables[task - first_link].slots)
         elif chunk < len(losses):

@@ -8,6 +8,7 @@ import numpy as np
 from kgdist.kernels.cpu.jit import inline, kernel
 from kgdist.kernels.cpu.rows import add_scaled, dot
 from kgdist.kernels.cpu.simd import aligned
+from kgdist.kernels.reference.update import Descent
 from kgdist.kernels.spec import ADAGRAD_EPSILON, NONE
 
 
@@ -29,8 +30,7 @@ class Slots(NamedTuple):
 class Table(NamedTuple):
     values: np.ndarray  # [rows, width]
     accumulators: np.ndarray  # [rows]
-    rate: float
-    max_norm: float
+    descent: Descent
     slots: Slots
 
 
@@ -51,31 +51,33 @@ def link(slots: Slots) -> None:
 
 
 @kernel
-def update(table: Table, adagrad: bool, part: int, parts: int) -> None:
+def update(table: Table, part: int, parts: int) -> None:
     """Apply the linked gradients to one of `parts` shares of the rows."""
-    slots, width = table.slots, table.values.shape[1]
+    slots, descent, width = table.slots, table.descent, table.values.shape[1]
     count = slots.distinct[0]
     for position in range(count * part // parts, count * (part + 1) // parts):
         row = slots.distinct[position + 1]
         slot = slots.first[row]
         slots.first[row] = NONE
+        if table.accumulators[row] < 0:
+            continue
         gradient, values = slots.gradients[slot][:width], table.values[row]
         while slots.following[slot] != NONE:
             slot = slots.following[slot]
             add_scaled(gradient, 1, slots.gradients[slot])
-        rate = table.rate
-        if adagrad:
+        rate = descent.rate
+        if descent.adagrad:
             table.accumulators[row] += dot(gradient, gradient) / width
             rate /= np.sqrt(table.accumulators[row]) + ADAGRAD_EPSILON
         add_scaled(values, -rate, gradient)
-        if table.max_norm < np.inf:
-            _clip(values, table.max_norm)
+        if descent.max_norm < np.inf:
+            _clip(values, descent.min_norm, descent.max_norm)
 
 
 @inline
-def _clip(values: np.ndarray, max_norm: float) -> None:
+def _clip(values: np.ndarray, min_norm: float, max_norm: float) -> None:
     norm = np.sqrt(dot(values, values))
-    if norm > max_norm:
-        shrink = np.float32(max_norm / norm)
+    if norm > max_norm or 0 < norm < min_norm:
+        factor = np.float32((max_norm if norm > max_norm else min_norm) / norm)
         for k in range(len(values)):
-            values[k] *= shrink
+            values[k] *= factor

@@ -1,18 +1,32 @@
 """The kernels for any score that torch can differentiate, one relation and side at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kgdist.kernels.free.rows import oriented, rows_of, runs
+from kgdist.arrays import runs
+from kgdist.kernels.free.rows import oriented, rows_of
 from kgdist.kernels.free.step import train_step
 from kgdist.kernels.reference.counting import count_block
 from kgdist.kernels.spec import Chunks, FreeFormula, KnownAnswers, Recipe, Rows, Tables
 
 FLOATS_AT_ONCE = 1 << 21  # of queries x candidates x D
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For training. torch's threads gain little on small operations, take cores from the fused kernels, and
+    would make the order of sums depend on their number."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class FreeQueries(NamedTuple):
@@ -28,14 +42,8 @@ class FreeKernels:
         self.formula = formula
 
     def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
-        # Threads gain little on operations this small, and would make the order of sums depend on their number.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            steps = chunks.steps(chunks_per_step)
-            return sum(train_step(self.formula, recipe, entities, relations, step) for step in steps)
-        finally:
-            torch.set_num_threads(threads)
+        steps = chunks.steps(chunks_per_step)
+        return sum(train_step(self.formula, recipe, entities, relations, step) for step in steps)
 
     def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> FreeQueries:
         return FreeQueries(known, relation.cpu().numpy(), side.cpu().numpy())

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator
+from kgdist.kernels.reference.scoring import compare_pairs, euclidean_score
+from kgdist.kernels.spec import Comparator
 
 
 def _is_outer(a: Tensor, b: Tensor) -> bool:
@@ -18,11 +19,11 @@ def similarity(comparator: Comparator, a: Tensor, b: Tensor) -> Tensor:
     """The dot product, or minus a distance."""
     if comparator is Comparator.DOT:
         return dot(a, b)
-    if comparator is Comparator.L1:
-        return -_all_l1(a, b) if _is_outer(a, b) and not torch.is_grad_enabled() else -(a - b).abs().sum(-1)
-    squared = dot(a, a) + dot(b, b) - 2 * dot(a, b) if _is_outer(a, b) else (a - b).square().sum(-1)
-    squared = squared.clamp_min(MIN_SQUARED_DISTANCE)
-    return -squared if comparator is Comparator.SQUARED_L2 else -squared.sqrt()
+    if _is_outer(a, b) and comparator in (Comparator.L2, Comparator.SQUARED_L2):
+        return euclidean_score(comparator, dot(a, a) + dot(b, b) - 2 * dot(a, b))
+    if _is_outer(a, b) and comparator is Comparator.L1 and not torch.is_grad_enabled():
+        return -_all_l1(a, b)
+    return compare_pairs(comparator, a, b)
 
 
 def _all_l1(a: Tensor, b: Tensor) -> Tensor:

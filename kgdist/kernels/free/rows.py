@@ -1,12 +1,13 @@
 """Views of the tables for a free formula, which sees one relation at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kgdist.arrays import groups
 from kgdist.kernels.spec import SHARED, Rows, Side, Tables
 
 
@@ -17,18 +18,6 @@ def rows_of(tables: Tables, index: Any, dtype: torch.dtype = torch.float32) -> R
 def oriented(function: Callable[[Rows, Rows, Rows], Any], known: Rows, r: Rows, candidates: Rows, side: int) -> Any:
     """Call a function of (h, r, t) for a query."""
     return function(known, r, candidates) if side == Side.TAIL else function(candidates, r, known)
-
-
-def runs(keys: np.ndarray) -> Iterator[slice]:
-    """The runs of equal keys."""
-    edges = [*np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1)).tolist(), len(keys)]
-    return map(slice, edges, edges[1:])
-
-
-def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, ascending, with the places that have it."""
-    order = keys.argsort(kind="stable")
-    return ((int(keys[order[run.start]]), order[run]) for run in runs(keys[order]))
 
 
 @torch.no_grad()

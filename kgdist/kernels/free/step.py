@@ -3,13 +3,12 @@
 from collections import defaultdict
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from kgdist.kernels.free.rows import oriented
 from kgdist.kernels.reference.losses import penalty, query_loss
-from kgdist.kernels.reference.step import clip_norm, update
+from kgdist.kernels.reference.update import Descent, update
 from kgdist.kernels.spec import NONE, SHARED, Chunks, FreeFormula, Recipe, Rows, Tables
 
 
@@ -42,15 +41,18 @@ class Ledger:
                     accumulators.shape[1], device=index.device
                 )
             rate = recipe.matrix_rate if self._tables[name].dim() > accumulators.dim() + 1 else vector_rate
-            constrain = partial(clip_norm, recipe.max_norm) if name == "vector" else partial(formula.constrain, name)
-            update(recipe, self._tables, name, index, gradients, rate, constrain)
+            if name == "vector":
+                update(self._tables, name, index, gradients, Descent(recipe.adagrad, rate, 0.0, recipe.max_norm))
+            else:
+                descent = Descent(recipe.adagrad, rate)
+                update(self._tables, name, index, gradients, descent, partial(formula.constrain, name))
 
 
 def train_step(formula: FreeFormula, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks) -> float:
     """Update the tables by the gradient of the chunks' summed loss, and return that loss."""
     ledgers, total = (Ledger(entities), Ledger(relations)), 0.0
     for chunk in zip(*chunks, strict=True):
-        loss = _chunk_loss(formula, recipe, *ledgers, Chunks(*chunk), entities["vector"].device, "vector" in relations)
+        loss = _chunk_loss(formula, recipe, *ledgers, Chunks(*chunk), "vector" in relations)
         loss.backward()  # now, while the chunk's work is in the cache
         total += loss.item()
     for ledger, rate in zip(ledgers, (recipe.entity_rate, recipe.relation_rate), strict=True):
@@ -64,20 +66,12 @@ def _chunk_loss(
     entities: Ledger,
     relations: Ledger,
     chunk: Chunks,
-    device: torch.device,
     has_relation_vectors: bool,
 ) -> Tensor:
-    def index(array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=device).long()
-
-    size, side = int(np.count_nonzero(chunk.known != NONE)), chunk.side[0]
-    answer, rival, negatives = (
-        index(chunk.answer[:size, None]),
-        index(chunk.rival[:size, None]),
-        index(chunk.negatives[None]),
-    )
-    known, answers = entities.rows(index(chunk.known[:size, None])), entities.rows(answer)
-    r = relations.rows(index(chunk.relation[0]))
+    size, side = int((chunk.known != NONE).sum()), int(chunk.side[0])
+    answer, rival, negatives = chunk.answer[:size, None], chunk.rival[:size, None], chunk.negatives[None]
+    known, answers = entities.rows(chunk.known[:size, None]), entities.rows(answer)
+    r, weight = relations.rows(chunk.relation[0]), chunk.weight[:size]
     if extra := formula.extra_margin(r):
         recipe = recipe._replace(margin=recipe.margin + extra)
 
@@ -88,12 +82,12 @@ def _chunk_loss(
     losses = (positive[:, None] * 0 + oriented(formula.penalty, known, r, answers, side))[:, 0]
     if wrong:
         scores = [oriented(formula.score, known, r, entities.rows(rows), side) for rows, _ in wrong]
-        losses = losses + query_loss(
+        losses = losses + weight * query_loss(
             recipe, positive, torch.cat(scores, 1), torch.cat([counts for _, counts in wrong], 1)
         )
-    if others := [relations.rows(index(row)) for row in chunk.rival_relations if row != chunk.relation[0]]:
+    if others := [relations.rows(row) for row in chunk.rival_relations if row != chunk.relation[0]]:
         rivals = torch.cat([oriented(formula.score, known, other, answers, side) for other in others], 1)
-        losses = losses + query_loss(recipe, positive, rivals, torch.ones_like(rivals, dtype=torch.bool))
+        losses = losses + weight * query_loss(recipe, positive, rivals, torch.ones_like(rivals, dtype=torch.bool))
     loss = losses.sum()
     if recipe.penalty_weight:
         loss = loss + sum(penalty(recipe, rows.vector, formula.is_complex).sum() for rows in (known, answers))

@@ -1,4 +1,4 @@
-"""The kernels in plain torch: the definition that the fast ones are tested against, and the path on CUDA."""
+"""The kernels in plain torch: the definition that the fast ones are tested against."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from kgdist.kernels.reference.counting import count_block
 from kgdist.kernels.reference.scoring import build_queries, project, score_own, score_shared
 from kgdist.kernels.reference.step import train_step
-from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Queries, Recipe, Tables
+from kgdist.kernels.spec import Chunks, Comparator, Formula, KnownAnswers, Queries, Recipe, Tables
 
 SCORES_AT_ONCE = 1 << 24
 
@@ -51,9 +51,11 @@ class ReferenceKernels:
 
     def _blocks(self, queries: Queries, candidates: int) -> list[slice]:
         """Runs of queries whose scores fit in memory and that see the candidates in the same space."""
-        size = max(1, SCORES_AT_ONCE // (candidates * queries.vectors.shape[1]))
+        _, components, dim = queries.vectors.shape
+        per_pair = dim if self.formula.comparator is Comparator.MODULUS else 1
+        size = max(1, SCORES_AT_ONCE // (candidates * components * per_pair))
         starts = set(range(0, len(queries.relation), size))
-        if self.formula.projected:
+        if self.formula.is_projected:
             starts.update((queries.relation.diff().nonzero()[:, 0] + 1).tolist())
         edges = [*sorted(starts), len(queries.relation)]
         return list(map(slice, edges, edges[1:]))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from kgdist.kernels.spec import MASKED, Loss, Penalty, Recipe
+from kgdist.kernels.spec import MASKED, TILT, Loss, Penalty, Recipe
 
 
 def query_loss(recipe: Recipe, positive: Tensor, negatives: Tensor, counts: Tensor) -> Tensor:
@@ -28,3 +28,14 @@ def penalty(recipe: Recipe, vectors: Tensor, is_complex: bool) -> Tensor:
     if is_complex:
         squares = squares.unflatten(-1, (2, -1)).sum(-2)
     return recipe.penalty_weight * squares.pow(1.5).sum(-1)
+
+
+def outside_ball(vectors: Tensor) -> Tensor:
+    """[B, D] -> [B] the soft form of |v| <= 1."""
+    return (vectors.square().sum(-1) - 1).relu()
+
+
+def tilt(vectors: Tensor, normals: Tensor) -> Tensor:
+    """[B, D] -> [B] the soft form of "the vector lies in the plane"."""
+    share = (vectors * normals).sum(-1).square() / vectors.square().sum(-1).clamp_min(1e-12)
+    return (share - TILT**2).relu()

@@ -3,18 +3,36 @@
 import torch
 from torch import Tensor
 
-from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator, Formula, Queries, Tables
+from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator, Formula, Projection, Queries, Tables
+
+
+def compare_pairs(comparator: Comparator, a: Tensor, b: Tensor) -> Tensor:
+    """The dot product, or minus a distance, of vectors [..., D] that broadcast."""
+    if comparator is Comparator.DOT:
+        return (a * b).sum(-1)
+    if comparator is Comparator.L1:
+        return -(a - b).abs().sum(-1)
+    if comparator is Comparator.MODULUS:
+        return -((a - b).square().unflatten(-1, (2, -1)).sum(-2) + MIN_SQUARED_DISTANCE).sqrt().sum(-1)
+    return euclidean_score(comparator, (a - b).square().sum(-1))
+
+
+def euclidean_score(comparator: Comparator, squared_distance: Tensor) -> Tensor:
+    squared_distance = squared_distance.clamp_min(MIN_SQUARED_DISTANCE)
+    return -squared_distance if comparator is Comparator.SQUARED_L2 else -squared_distance.sqrt()
 
 
 def compare(comparator: Comparator, queries: Tensor, candidates: Tensor) -> Tensor:
     """Every query against every candidate: [B, n, D], [B, m, D] -> [B, n, m]."""
     if comparator is Comparator.L1:
         return -torch.cdist(queries, candidates, p=1)
+    if comparator is Comparator.MODULUS:
+        return compare_pairs(comparator, queries[..., None, :], candidates[..., None, :, :])
     dots = queries @ candidates.mT
     if comparator is Comparator.DOT:
         return dots
     squared = queries.square().sum(-1)[..., None] + candidates.square().sum(-1)[..., None, :] - 2 * dots
-    return -squared if comparator is Comparator.SQUARED_L2 else -squared.clamp_min(MIN_SQUARED_DISTANCE).sqrt()
+    return euclidean_score(comparator, squared)
 
 
 def join(scores: Tensor, weights: Tensor) -> Tensor:
@@ -30,21 +48,29 @@ def score_shared(comparator: Comparator, queries: Tensor, weights: Tensor, candi
 
 def score_own(comparator: Comparator, queries: Tensor, weights: Tensor, candidates: Tensor) -> Tensor:
     """Queries [B, M, D] with weights [B, M] against one candidate each [B, D] -> [B]."""
-    return join(compare(comparator, queries, candidates[..., None, :]), weights)[..., 0]
+    return join(compare_pairs(comparator, queries, candidates[..., None, :])[..., None], weights)[..., 0]
+
+
+def into_space(projection: Projection, parameters: Tensor, entities: Tensor) -> Tensor:
+    """Entities [B, n, D] through matrices [B, D, D], or onto the planes with normals [B, D]."""
+    if projection is Projection.MATRIX:
+        return entities @ parameters
+    return entities - (entities @ parameters[..., None]) * parameters[..., None, :]
 
 
 def project(formula: Formula, relations: Tables, relation: Tensor, entities: Tensor) -> Tensor:
     """Each entity [n, D] in the space of its relation [n], with one product for each run of a relation."""
-    if not formula.projected:
+    if not formula.is_projected:
         return entities
     distinct, counts = relation.unique_consecutive(return_counts=True)
-    runs = zip(distinct, entities.split(counts.tolist()), strict=True)
-    return torch.cat([run @ relations["matrix"][row].to(run.dtype) for row, run in runs])
+    runs = zip(distinct.tolist(), entities.split(counts.tolist()), strict=True)
+    table = relations[formula.projection.table]
+    return torch.cat([into_space(formula.projection, table[row].to(run.dtype), run) for row, run in runs])
 
 
 def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor) -> Queries:
     """Queries from known entities [n, D], relation rows [n] and sides [n]."""
     # In float64, so that the rounded result does not depend on how many rows share a product.
     known = project(formula, relations, relation, known.double()).float()
-    vectors = formula.operator(known[:, None], relations["vector"][relation], side[:, None, None])
+    vectors = formula.operator(known[:, None], formula.vectors(relations)[relation], side[:, None, None])
     return Queries(vectors, relation)

@@ -1,0 +1,92 @@
+"""How workers find each other, and find out who is missing, through torch's key-value store."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+import psutil
+import torch.distributed as dist
+
+from kgdist.errors import Fault
+
+POLL_SECONDS = 0.02
+ROLL_CALL_SECONDS = 3
+
+
+def form_group(store: dist.Store, rank: int, size: int, patience: float) -> None:
+    """Start the gloo group under a fresh prefix, since a restarted torchrun job keeps its store and its keys."""
+    attempt = _welcome(store, size, patience) if rank == 0 else _greet(store, rank, patience)
+    fresh = dist.PrefixStore(attempt, store)
+    dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size, timeout=timedelta(seconds=patience))
+
+
+def _greet(store: dist.Store, rank: int, patience: float) -> str:
+    store.set(f"kgdist/hello/{rank}", word := secrets.token_hex(8))
+    if not _soon(lambda: store.check([f"kgdist/welcome/{word}"]), patience):
+        raise Fault(f"Worker {rank} waited {patience:g} s for worker 0 to start.")
+    attempt = store.get(f"kgdist/welcome/{word}").decode()
+    store.set(f"{attempt}/{rank}", "here")
+    return attempt
+
+
+def _welcome(store: dist.Store, size: int, patience: float) -> str:
+    attempt, missing = f"kgdist/{secrets.token_hex(8)}", set(range(1, size))
+
+    def all_are_here() -> bool:
+        for rank in list(missing):
+            if store.check([f"{attempt}/{rank}"]):
+                missing.remove(rank)
+            elif store.check([hello := f"kgdist/hello/{rank}"]):
+                store.set(f"kgdist/welcome/{store.get(hello).decode()}", attempt)
+        return not missing
+
+    if not _soon(all_are_here, patience):
+        raise Fault(f"Worker 0 waited {patience:g} s for worker {', '.join(map(str, sorted(missing)))} to start.")
+    return attempt
+
+
+def roll_call(rank: int, size: int) -> list[int]:
+    """After a failed call: the workers that did not notice it too, or that cannot be heard."""
+    silent = set(range(size)) - {rank}
+
+    def listen() -> None:
+        def all_have_spoken() -> bool:
+            silent.difference_update([other for other in silent if store.check([f"noticed/{other}"])])
+            return not silent
+
+        with suppress(RuntimeError):
+            store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+            store.set(f"noticed/{rank}", "")
+            _soon(all_have_spoken, ROLL_CALL_SECONDS)
+
+    (listener := threading.Thread(target=listen, daemon=True)).start()  # the store may be out of reach too
+    listener.join(ROLL_CALL_SECONDS + 1)
+    return sorted(silent.copy())
+
+
+def address_towards(host: str) -> str:
+    """This host's address on the route to another. No packet is sent."""
+    family, kind, _, _, destination = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(destination)
+        return probe.getsockname()[0]
+
+
+def choose_interface(host: str) -> None:
+    """Left alone, gloo listens where the host's own name leads, and that is often loopback."""
+    own = address_towards(host)
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+def _soon(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return holds

@@ -1,0 +1,175 @@
+"""A tile of scores, which never leaves the registers, and the gradients that follow from it.
+
+A tile's rows are the components of its queries, PLACES for each, and its columns are candidates. Vectors are given
+as a pointer to each one's first float, with a mask of those that exist.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from kgdist.kernels import spec
+
+DOT, L1, L2, SQUARED_L2, MODULUS = (tl.constexpr(int(comparator)) for comparator in spec.Comparator)
+MIN_SQUARED_DISTANCE = tl.constexpr(spec.MIN_SQUARED_DISTANCE)
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def tiling(comparator: spec.Comparator, components: int, dim: int, precision: str) -> dict[str, Any]:
+    """The constants that the kernels are compiled for. DEPTH floats of each vector are read at a time."""
+    is_product = comparator not in (spec.Comparator.L1, spec.Comparator.MODULUS)
+    places, on_tensor_cores = triton.next_power_of_2(components), is_product and precision == "tf32"
+    whole = max(16, triton.next_power_of_2(dim))
+    # These sizes are the largest that the compiler fits in registers and in 99 KB of shared memory.
+    return {
+        "DIM": dim,
+        "COMPONENTS": components,
+        "PLACES": places,
+        "ROWS": max(64 if is_product else 32, places),
+        "COLUMNS": 64 if comparator is spec.Comparator.DOT else 32,
+        "DEPTH": (whole if whole <= 128 else 64) if on_tensor_cores else 16 if is_product else 4,
+        "COMPARATOR": int(comparator),
+        "PRECISION": "tf32" if on_tensor_cores else "ieee",
+    }
+
+
+@triton.jit
+def load(
+    vectors: tl.tensor, exists: tl.tensor, first: tl.tensor, WIDTH: tl.constexpr, DEPTH: tl.constexpr
+) -> tl.tensor:
+    """[n, DEPTH] floats from `first`, with zeros past WIDTH."""
+    k = first + tl.arange(0, DEPTH)[None, :]
+    return tl.load(vectors[:, None] + k, exists[:, None] & (k < WIDTH), other=0.0)
+
+
+@triton.jit
+def add(vectors: tl.tensor, exists: tl.tensor, first: tl.tensor, values: tl.tensor, WIDTH: tl.constexpr) -> None:
+    k = first + tl.arange(0, values.shape[1])[None, :]
+    tl.atomic_add(vectors[:, None] + k, values, exists[:, None] & (k < WIDTH), sem="relaxed")
+
+
+@triton.jit
+def gaps(
+    a: tl.tensor,
+    has_a: tl.tensor,
+    b: tl.tensor,
+    has_b: tl.tensor,
+    first: tl.tensor,
+    WIDTH: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """[n, m, DEPTH] b - a."""
+    return load(b, has_b, first, WIDTH, DEPTH)[None, :, :] - load(a, has_a, first, WIDTH, DEPTH)[:, None, :]
+
+
+@triton.jit
+def compare(
+    a: tl.tensor,
+    has_a: tl.tensor,
+    b: tl.tensor,
+    has_b: tl.tensor,
+    DIM: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COMPARATOR: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    """[n, m] every vector of `a` against every vector of `b`."""
+    scores = tl.zeros((a.shape[0], b.shape[0]), tl.float32)
+    if COMPARATOR == L1:
+        for first in range(0, DIM, DEPTH):
+            scores -= tl.sum(tl.abs(gaps(a, has_a, b, has_b, first, DIM, DEPTH)), 2)
+    elif COMPARATOR == MODULUS:
+        for first in range(0, DIM // 2, DEPTH):
+            real = gaps(a, has_a, b, has_b, first, DIM // 2, DEPTH)
+            imaginary = gaps(a + DIM // 2, has_a, b + DIM // 2, has_b, first, DIM // 2, DEPTH)
+            smoothing = tl.where(first + tl.arange(0, DEPTH) < DIM // 2, MIN_SQUARED_DISTANCE, 0.0)[None, None, :]
+            scores -= tl.sum(tl.sqrt(real * real + imaginary * imaginary + smoothing), 2)
+    else:
+        a_squares, b_squares = tl.zeros(a.shape, tl.float32), tl.zeros(b.shape, tl.float32)
+        for first in range(0, DIM, DEPTH):
+            x, y = load(a, has_a, first, DIM, DEPTH), load(b, has_b, first, DIM, DEPTH)
+            if INTERPRETED and PRECISION == "ieee":  # there a product is BLAS, whose rounding varies by column
+                scores += tl.sum(x[:, None, :] * y[None, :, :], 2)
+            else:
+                scores = tl.dot(x, tl.trans(y), scores, input_precision=PRECISION)
+            if COMPARATOR != DOT:
+                a_squares += tl.sum(x * x, 1)
+                b_squares += tl.sum(y * y, 1)
+        if COMPARATOR != DOT:
+            squared = a_squares[:, None] + b_squares[None, :] - 2 * scores
+            squared = tl.where(squared < MIN_SQUARED_DISTANCE, MIN_SQUARED_DISTANCE, squared)  # keeps NaN
+            scores = -tl.sqrt(squared) if COMPARATOR == L2 else -squared
+    return scores
+
+
+@triton.jit
+def join(terms: tl.tensor, PLACES: tl.constexpr) -> tl.tensor:
+    """The log of each query's mixture, in all of its rows."""
+    if PLACES > 1:
+        grouped = tl.reshape(terms, (terms.shape[0] // PLACES, PLACES, terms.shape[1]))
+        top = tl.max(grouped, 1, keep_dims=True)
+        joined = top + tl.log(tl.sum(tl.exp(grouped - top), 1, keep_dims=True))
+        terms = tl.reshape(tl.broadcast_to(joined, grouped.shape), terms.shape)
+    return terms
+
+
+@triton.jit
+def query_rows(
+    weights: tl.tensor,
+    first: tl.tensor,
+    stop: tl.tensor,
+    COMPONENTS: tl.constexpr,
+    PLACES: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tensor:
+    """For a tile of the queries from `first`: each row's query, its place among all components, whether it is
+    alive, its log weight, and whether it speaks for its query."""
+    query, component = first + tl.arange(0, ROWS) // PLACES, tl.arange(0, ROWS) % PLACES
+    place = query.to(tl.int64) * COMPONENTS + component
+    weight = tl.load(weights + place, (query < stop) & (component < COMPONENTS), other=0.0)
+    log_weight = tl.where(query < stop, tl.log(weight), 0.0)
+    return query, place, weight > 0, log_weight, (query < stop) & (component == 0)
+
+
+@triton.jit
+def to_pulls(slopes: tl.tensor, scores: tl.tensor, COMPARATOR: tl.constexpr) -> tl.tensor:
+    """What multiplies (b - a) in the gradient of `a`, or b for the dot product, or the direction under L1."""
+    if COMPARATOR == L2:
+        slopes = tl.where(scores * scores > 1.001 * MIN_SQUARED_DISTANCE, slopes / -scores, 0.0)
+    elif COMPARATOR == SQUARED_L2:
+        slopes = 2 * slopes
+    return slopes
+
+
+@triton.jit
+def add_gradient(
+    d_a: tl.tensor,
+    pulls: tl.tensor,
+    a: tl.tensor,
+    has_a: tl.tensor,
+    b: tl.tensor,
+    has_b: tl.tensor,
+    DIM: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COMPARATOR: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """Add the gradient of `a` from pulls [n, m] to `d_a`, in memory."""
+    if COMPARATOR == MODULUS:
+        for first in range(0, DIM // 2, DEPTH):
+            real = gaps(a, has_a, b, has_b, first, DIM // 2, DEPTH)
+            imaginary = gaps(a + DIM // 2, has_a, b + DIM // 2, has_b, first, DIM // 2, DEPTH)
+            scale = pulls[:, :, None] * tl.rsqrt(real * real + imaginary * imaginary + MIN_SQUARED_DISTANCE)
+            add(d_a, has_a, first, tl.sum(scale * real, 1), DIM // 2)
+            add(d_a + DIM // 2, has_a, first, tl.sum(scale * imaginary, 1), DIM // 2)
+    else:
+        for first in range(0, DIM, DEPTH):
+            if COMPARATOR == L1:
+                is_above = gaps(a, has_a, b, has_b, first, DIM, DEPTH) > 0
+                gradient = tl.sum(tl.where(is_above, pulls[:, :, None], -pulls[:, :, None]), 1)
+            else:
+                gradient = tl.dot(pulls, load(b, has_b, first, DIM, DEPTH), input_precision=PRECISION)
+                if COMPARATOR != DOT:
+                    gradient -= tl.sum(pulls, 1)[:, None] * load(a, has_a, first, DIM, DEPTH)
+            add(d_a, has_a, first, gradient, DIM)

@@ -1,0 +1,117 @@
+"""Starts a run from an older one's result, label by label."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from kgdist.arrays import groups
+from kgdist.config import Config
+from kgdist.data.dataset import ENTITIES, RELATIONS
+from kgdist.data.vocabulary import translate
+from kgdist.distributed.shelf import scratch_folder
+from kgdist.errors import KgdistError
+from kgdist.kernels.spec import NONE, SHARED, Tables
+from kgdist.runs import checkpoint
+from kgdist.runs.checkpoint import Checkpoint
+from kgdist.runs.lease import Lease
+from kgdist.runs.run import WARM_START, Run
+from kgdist.storage import writing
+from kgdist.training.origin import Fresh
+
+# Settings that decide which tables there are, or what their numbers mean.
+_SHAPING = ("name", "dim", "distance", "reciprocal", "max_components", "weights", "variances", "slices", "similarity")
+
+
+def require_same_model(old: Run, config: Config) -> None:
+    pairs = {key: (getattr(old.config.model, key), getattr(config.model, key)) for key in _SHAPING}
+    if differences := [f"model.{key} is {was} there and {now} here" for key, (was, now) in pairs.items() if was != now]:
+        raise KgdistError(f"Cannot start from {old.folder}: {'; '.join(differences)}.")
+    old.chosen()
+
+
+class WarmStart:
+    """Holds one old and one new partition in memory at a time."""
+
+    def __init__(self, fresh: Fresh, say: Callable[[str], None]) -> None:
+        self._fresh, self._say, self._config = fresh, say, fresh.model.whole_config
+        self._old = Run(str(self._config.warm.run))
+        self._source = self._old.chosen()
+        # The new id of each old one.
+        self._ids = {name: translate(self._old.folder, fresh.dataset.folder, name) for name in (ENTITIES, RELATIONS)}
+
+    def write(self, run: Run, lease: Lease) -> Checkpoint:
+        """Give the run a checkpoint to begin with."""
+        totals = {"entities": (ENTITIES, run.partitions.entities), "relations": (RELATIONS, run.relations)}
+        report = {}
+        for kind, (name, total) in totals.items():
+            kept = int(np.count_nonzero(self._ids[name] != NONE))
+            report[kind] = {"kept": kept, "new": total - kept, "dropped": len(self._ids[name]) - kept}
+            self._say(f"{kind.title()}: " + ", ".join(f"{count:,} {what}" for what, count in report[kind].items()))
+        if not report["entities"]["kept"]:
+            raise KgdistError(f"{self._old.folder} has no entity of this graph, so there is nothing to start from.")
+
+        folder, checksums = run.checkpoints / "start", {}
+        for name, tables in self._files():
+            lease.check()
+            folder.write(name, content := safetensors.torch.save(tables))
+            checksums[name] = zlib.crc32(content)
+        run.folder.publish_manifest(WARM_START, 1, report)
+        checkpoint.publish(folder, checksums, serial=0, history=[], chosen=None, within=None)
+        return Checkpoint(folder)
+
+    def _files(self) -> Iterator[tuple[str, Tables]]:
+        yield checkpoint.RELATIONS, self._relations()
+        partitions = self._fresh.dataset.partitions
+        with scratch_folder(self._config.memory.spill_dir) as scratch:
+            with writing(str(scratch)):
+                pieces = self._deal(Path(scratch.root))
+            for partition in range(partitions.count):
+                tables = self._fresh.entities(partition)
+                with Path(scratch.path(str(partition))).open("ab+") as file:
+                    file.seek(0)
+                    for _ in range(pieces[partition]):
+                        rows = np.load(file)
+                        for name in sorted(tables):
+                            tables[name][rows] = torch.from_numpy(np.load(file))
+                yield checkpoint.entity_file(partition), tables
+
+    def _deal(self, folder: Path) -> np.ndarray:
+        """Append each old partition's rows to the files of their new partitions. Returns each file's pieces."""
+        old_starts, starts = self._old.partitions.starts, self._fresh.dataset.partitions.starts
+        pieces = np.zeros(len(starts) - 1, dtype=np.int64)
+        for old_partition in range(self._old.partitions.count):
+            tables = self._inherited(self._source.entities(old_partition))
+            ids = self._ids[ENTITIES][slice(*old_starts[old_partition : old_partition + 2])]
+            for partition, rows in groups(starts.searchsorted(ids, side="right") - 1):
+                if partition != NONE:
+                    pieces[partition] += 1
+                    with (folder / str(partition)).open("ab") as file:
+                        for array in (
+                            ids[rows] - starts[partition],
+                            *(tables[n].numpy()[rows] for n in sorted(tables)),
+                        ):
+                            np.save(file, array)
+        return pieces
+
+    def _relations(self) -> Tables:
+        tables, old, ids = self._fresh.relations(), self._inherited(self._source.relations()), self._ids[RELATIONS]
+        kept = np.flatnonzero(ids != NONE)
+        for direction in range(1 + self._config.model.reciprocal):
+            rows, old_rows = ids[kept] + direction * self._fresh.dataset.relations, kept + direction * len(ids)
+            for name, table in tables.items():
+                if name.startswith(SHARED):
+                    table[:] = old[name]
+                else:
+                    table[rows] = old[name][old_rows]
+        return tables
+
+    def _inherited(self, tables: Tables) -> Tables:
+        """The optimiser's state comes along, or its first steps would undo what was learned."""
+        for name, table in tables.items():
+            if name.endswith("_adagrad"):
+                tables[name] = -table.abs().clamp_min(1e-30) if self._config.warm.freeze else table.abs()
+        return tables

@@ -1,0 +1,157 @@
+"""The Triton kernels: against their reference, in the interpreter or on a GPU, and through the compiler."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import graphs
+import numpy as np
+import pytest
+import torch
+from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
+
+import kgdist
+from benchmarks.autograd import Autograd
+from kgdist.distributed.courier import Courier
+from kgdist.distributed.shelf import DistantShelf, HostShelf
+from kgdist.kernels import agreement
+from kgdist.kernels.operators import complex_multiply, multiply, rotate, translate
+from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
+
+gpu = pytest.importorskip("kgdist.kernels.gpu", reason="Triton is not installed", exc_type=ModuleNotFoundError)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # conftest.py turns the interpreter on
+OPERATORS = (translate, multiply, complex_multiply, rotate)
+pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]  # NumPy, in masked lanes
+
+
+@pytest.mark.parametrize("loss", Loss, ids=lambda loss: loss.name)
+@pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=() if c == 2 else pytest.mark.slow) for c in range(len(SHAPES))]
+)
+def test_steps_equal_autograd(comparator, loss, case):
+    formula = formula_of(OPERATORS[(comparator + loss) % 4], comparator, Projection((case + loss) % 3))
+    assert_steps_equal_autograd(
+        gpu.TritonKernels(formula, "tf32" if DEVICE == "cpu" else "float32"), formula, loss, case, DEVICE
+    )
+
+
+@pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
+@pytest.mark.parametrize(
+    ("projection", "components", "dim"), list(zip(Projection, (3, 1, 2), (6, 18, 10), strict=True))
+)
+def test_ranking_equals_the_reference(comparator, projection, components, dim, monkeypatch):
+    """The candidates repeat, and include the answers, so there are exact ties."""
+    monkeypatch.setattr(gpu, "PROJECTED_FLOATS_AT_ONCE", 5000)
+    formula = Formula(translate, comparator, projection)
+    assert agreement.ranking_error(gpu.TritonKernels(formula, "tf32"), formula, components, dim, DEVICE) == 0
+
+
+@pytest.mark.parametrize(("comparator", "value"), list(product(Comparator, [np.nan, np.inf])))
+def test_a_score_that_is_not_finite_spoils_the_count(comparator, value):
+    kernels, tables = (
+        gpu.TritonKernels(Formula(translate, comparator), "tf32"),
+        agreement.random_tables(np.random.default_rng(0), 4, 3),
+    )
+    entities, relations = ({name: table.to(DEVICE) for name, table in part.items()} for part in tables)
+    relation, nothing = (
+        torch.arange(5, device=DEVICE),
+        KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(1, int)),
+    )
+    queries = kernels.ask(relations, {"vector": entities["vector"][:5]}, relation, torch.ones_like(relation))
+    entities["vector"][17, 1] = value
+    assert kernels.count_rivals(queries, relations, relation * 0.0, entities, 0, nothing)[:, 0].isnan().all()
+
+
+@pytest.mark.parametrize(
+    "model", ["transg", pytest.param("transr", marks=pytest.mark.slow), pytest.param("complex", marks=pytest.mark.slow)]
+)
+def test_a_short_training_matches_the_cpu_path(model, tmp_path):
+    data = graphs.import_splits(graphs.split(graphs.grid(6), 8), tmp_path / "data")
+    settings = {
+        "device": "cpu",
+        "negatives": {"count": 20, "chunk_size": 48},
+        "batch_size": 96,
+        "model.pretrain_epochs": 1,
+    }
+    if DEVICE == "cuda":
+        pytest.skip("a GPU draws other random numbers, and the interpreter is off")
+    results = [
+        kgdist.train(
+            data=data, out=tmp_path / name, model=model, dim=12, epochs=3, settings=settings | {"kernels": name}
+        )
+        for name in ("auto", "triton")
+    ]
+    for ours, theirs in zip(*(graphs.parameters(tmp_path / name) for name in ("auto", "triton")), strict=True):
+        np.testing.assert_allclose(ours["vector"], theirs["vector"], atol=2e-3)
+    assert results[1]["best"]["valid"] == pytest.approx(results[0]["best"]["valid"], rel=0.02)
+
+
+def test_kernels_that_disagree_stop_the_run(grid, tmp_path, monkeypatch):
+    update = gpu.update
+    monkeypatch.setattr(gpu, "update", lambda *arguments: update(*arguments[:4], arguments[4]._replace(rate=0.5)))
+    with pytest.raises(kgdist.KgdistError, match="differ from their reference"):
+        kgdist.train(
+            data=grid, out=tmp_path, dim=4, settings={"kernels": "triton", "batch_size": 4, "negatives.count": 4}
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(capability)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    built = [json.loads(line) for line in done.stdout.splitlines()]
+    assert {kernel["name"] for kernel in built} == {"forward_kernel", "backward_kernel", "update_kernel", "rank_kernel"}
+    assert max(kernel["shared"] for kernel in built) <= 99 * 1024  # the least of any card since Ampere
+    assert all(kernel["tensor_cores"] == (kernel.get("PRECISION") == "tf32") for kernel in built)
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_without_ray_and_duckdb(grid):
+    script = "import sys, runpy; sys.modules.update(ray=None, duckdb=None)\n"
+    script += "runpy.run_module('benchmarks.gpu', run_name='__main__')"
+    command = [sys.executable, "-c", script, grid, "--trial"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("| transg |") == 2
+
+
+def test_the_benchmarks_baseline_takes_the_same_steps():
+    rng, formula = np.random.default_rng(0), Formula(translate, Comparator.L2)
+    recipe = Recipe(Loss.SOFTMAX, 0.0, 1.0, Penalty.L2, 0.0, True, 0.1, 0.1, 0.1, np.inf)
+    tables, chunks = agreement.random_tables(rng, 8, 2), agreement.random_chunks(rng, 4, 6, 5, False, 2)
+    chunks.known.abs_(), chunks.rival.fill_(-1), chunks.component.fill_(-1), chunks.weight.fill_(1)
+    both = (Autograd(formula, compiled=False), gpu.TritonKernels(formula, "float32"))
+    torch.testing.assert_close(
+        *(agreement.trained(k, recipe, tables, chunks, 2, DEVICE) for k in both), rtol=1e-4, atol=1e-5
+    )
+
+
+def test_partitions_travel_to_a_distant_shelf_and_back():
+    device = torch.device(DEVICE)
+    shelf, arena = DistantShelf(HostShelf(), device, Courier(device)), torch.zeros(3, 2, device=device)
+    for partition in range(3):
+        shelf.put(partition, {"vector": arena.fill_(partition)})
+    shelf.expect(1)
+    assert [shelf.peek(partition)["vector"].mean().item() for partition in range(3)] == [0, 1, 2]
+    assert [shelf.take(partition)["vector"].mean().item() for partition in (1, 2)] == [1, 2]
+    assert shelf.in_memory() == {0}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+@pytest.mark.parametrize("model", ["transg", "transr", "ctransr", "complex", "rotate", "sme"])
+@pytest.mark.parametrize("cap", [None, 0.02], ids=["resident", "waiting on the host"])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_it_learns_on_gpus(model, cap, workers, grid, tmp_path):
+    if torch.cuda.device_count() < workers:
+        pytest.skip("there is only one GPU")
+    settings = {"device": "cuda", "batch_size": 100, "model.pretrain_epochs": 4, "memory.entities_mb": cap}
+    kgdist.train(data=grid, out=tmp_path, model=model, dim=32, epochs=20, workers=workers, settings=settings)
+    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.25  # chance is 0.07
