@@ -1,11 +1,14 @@
 """What the benchmarks share. They run kgdist through its command line, as users do."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,7 +21,27 @@ def run(*command: object, **options: Any) -> subprocess.CompletedProcess[str]:
 
 
 def kgdist(*arguments: object) -> Any:
-    return json.loads(run(sys.executable, "-m", "kgdist", *arguments, "--json").stdout)
+    return measured(*arguments)[0]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    peak_mb: float  # of the largest process that it waited for
+
+
+def measured(*arguments: object) -> tuple[Any, Cost]:
+    """The result of a kgdist command, and what it took."""
+    command, began = [sys.executable, "-m", "kgdist", *map(str, arguments), "--json"], time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+    return json.loads(output), Cost(
+        time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    )
 
 
 def split_file(graph: Path, split: str) -> Path:

@@ -10,17 +10,15 @@ import argparse
 import json
 import os
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from math import ceil
 from pathlib import Path
-from statistics import mean
 from threading import Lock
 from typing import Any, NamedTuple
 
 from benchmarks import papers_page
-from benchmarks.common import ROOT, import_graph, kgdist
+from benchmarks.common import ROOT, import_graph, kgdist, measured
 
 RECORDS = Path(__file__).with_suffix(".json")
 CLASSIFIED = ("wn11", "fb13", "fb15k")
@@ -47,20 +45,18 @@ def experiments() -> dict[str, Experiment]:
     return found | baselines | controls
 
 
-def measure(experiment: Experiment, dataset: Path, threads: int, least_seconds: float) -> dict[str, Any]:
+def measure(experiment: Experiment, dataset: Path, least_seconds: float) -> dict[str, Any]:
+    """Times are the processor's, on one thread, so that other work on the machine does not count."""
     with tempfile.TemporaryDirectory() as out:
-        command = ("train", *experiment.arguments, "--data", dataset, "--out", out, f"--set=threads={threads}")
-        began, history = time.perf_counter(), kgdist(*command)["history"]
-        if (lacking := least_seconds - sum(epoch["seconds"] for epoch in history)) > 0:
-            pace = mean(epoch["seconds"] for epoch in history if epoch["stage"] == history[-1]["stage"])
-            more = f"--epochs={history[-1]['epoch'] + ceil(lacking / pace)}", "--set=validation.patience=0"
-            history = kgdist(*command, *more)["history"]
-        record = {
-            "threads": threads,
-            "seconds": round(time.perf_counter() - began),
-            "training_seconds": round(sum(epoch["seconds"] for epoch in history), 1),
-            "epochs": history[-1]["epoch"],
-        }
+        command = ("train", *experiment.arguments, "--data", dataset, "--out", out, "--set=threads=1")
+        result, cost = measured(*command)
+        seconds = cost.processor_seconds
+        while seconds < least_seconds:
+            history = result["history"]
+            epochs = history[-1]["epoch"] + ceil((least_seconds - seconds) * len(history) / seconds)
+            result, cost = measured(*command, f"--epochs={epochs}", "--set=validation.patience=0")
+            seconds += cost.processor_seconds
+        record = {"seconds": round(seconds), "epochs": result["history"][-1]["epoch"]}
         if experiment.graph in CLASSIFIED:
             record["accuracy"] = round(kgdist("classify", out)["accuracy"], 4)
         if experiment.graph not in ("wn11", "fb13"):
@@ -79,10 +75,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("graphs", type=Path)
     parser.add_argument("--only", nargs="*", help="names such as 'tuned/*-wn18'; none just writes the page")
-    parser.add_argument("--jobs", type=int, default=1, help="runs side by side, which share the cores")
+    parser.add_argument("--jobs", type=int, default=1, help="runs side by side, each on one core")
     arguments, everything, lock = parser.parse_args(), experiments(), Lock()
-    graphs, threads = arguments.graphs.absolute(), max(1, len(os.sched_getaffinity(0)) // arguments.jobs)
-    os.environ["OMP_NUM_THREADS"] = str(threads)
+    graphs = arguments.graphs.absolute()
+    os.environ["OMP_NUM_THREADS"] = "1"
     os.chdir(ROOT)
     records = json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
     if arguments.only is None:
@@ -94,8 +90,8 @@ def main() -> None:
         experiment = everything[name]
         if experiment.matches in started:
             started[experiment.matches].result()
-        least = records[experiment.matches]["training_seconds"] if experiment.matches else 0
-        record = measure(experiment, datasets[experiment.graph], threads, least)
+        least = records[experiment.matches]["seconds"] if experiment.matches else 0
+        record = measure(experiment, datasets[experiment.graph], least)
         with lock:
             records[name] = record
             lines = (f"{json.dumps(key)}: {json.dumps(records[key])}" for key in sorted(records))

@@ -3,6 +3,7 @@ import os
 import graphs
 import pytest
 import torch
+from cluster import bucket, s3_server, site, unbroken_job  # noqa: F401
 from hypothesis import settings
 
 if not torch.cuda.is_available():
@@ -15,3 +16,10 @@ settings.load_profile("seeded")
 def grid(tmp_path_factory):
     """A small dataset that every model can learn."""
     return graphs.import_splits(graphs.split(graphs.grid(12)), tmp_path_factory.mktemp("grid") / "data")
+
+
+@pytest.fixture(scope="session")
+def small_grid(tmp_path_factory):
+    return graphs.import_splits(
+        graphs.split(graphs.grid(5), 6), tmp_path_factory.mktemp("small") / "data", partitions=3
+    )

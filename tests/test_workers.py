@@ -3,12 +3,12 @@
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 
 import graphs
 import psutil
 import pytest
+from hosts import is_alive, until
 
 import kgdist
 from kgdist.models import MODELS
@@ -48,17 +48,7 @@ def wait_for_an_epoch(process):
 
 
 def assert_all_end(processes):
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline and (alive := [p for p in processes if _is_alive(p)]):
-        time.sleep(0.1)
-    assert not alive
-
-
-def _is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    until(lambda: not any(map(is_alive, processes)), 30)
 
 
 @pytest.fixture(scope="module")
@@ -82,9 +72,9 @@ def test_a_killed_worker_is_named_and_torchrun_resumes_to_the_same_bits(endless,
     workers = psutil.Process(endless.pid).children()
     workers[0].suspend()  # holds the run still
     listeners = [
-        c.laddr.ip for p in family if _is_alive(p) for c in p.net_connections() if c.status == psutil.CONN_LISTEN
+        c.laddr.ip for p in family if is_alive(p) for c in p.net_connections() if c.status == psutil.CONN_LISTEN
     ]
-    has_actor = any("RelationStore" in " ".join(p.cmdline()) for p in family if _is_alive(p))
+    has_actor = any("RelationStore" in " ".join(p.cmdline()) for p in family if is_alive(p))
     workers[0].kill()
     errors = endless.communicate(timeout=60)[1]
     assert endless.returncode == 1

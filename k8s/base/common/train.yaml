@@ -1,0 +1,2 @@
+model: {name: transg, dim: 100}
+epochs: 50

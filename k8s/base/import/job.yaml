@@ -1,0 +1,32 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: kgdist-import
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      labels: {app.kubernetes.io/part-of: kgdist}
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: kgdist
+          image: kgdist:0.2.0
+          command: [kgdist, import, --train=$(TRAIN), --valid=$(VALID), --test=$(TEST), --out=$(DATASET)]
+          envFrom:
+            - configMapRef: {name: kgdist-places}
+            - secretRef: {name: kgdist-storage}
+          resources:
+            requests: {cpu: 2, memory: 4Gi}
+            limits: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - {name: scratch, emptyDir: {}}

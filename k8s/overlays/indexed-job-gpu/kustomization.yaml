@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base/indexed-job
+patches:
+  - target: {kind: Job}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/resources
+        value: {requests: {cpu: 8, memory: 64Gi}, limits: {memory: 64Gi, nvidia.com/gpu: 1}}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --set=device=cuda}
