@@ -7,21 +7,51 @@ from kgdist.errors import KgdistError
 
 if TYPE_CHECKING:
     from kgdist.data.importer import import_triples
+    from kgdist.data.splitter import split
     from kgdist.evaluation.api import classify, evaluate
     from kgdist.evaluation.meanings import components
     from kgdist.extraction.api import extract
+    from kgdist.inference.api import neighbors, predict, score
+    from kgdist.inference.export import export
+    from kgdist.inference.predictor import Predictor
+    from kgdist.reporting.api import report
     from kgdist.training.api import train
+    from kgdist.training.planning import plan
 
-__all__ = ["KgdistError", "classify", "components", "evaluate", "extract", "import_triples", "train"]
+__all__ = [
+    "KgdistError",
+    "Predictor",
+    "classify",
+    "components",
+    "evaluate",
+    "export",
+    "extract",
+    "import_triples",
+    "neighbors",
+    "plan",
+    "predict",
+    "report",
+    "score",
+    "split",
+    "train",
+]
 
 # Loaded on first use, so that `kgdist --help` and the relation actor need not wait for torch.
 _MODULES = {
-    "classify": "kgdist.evaluation.api",
-    "extract": "kgdist.extraction.api",
-    "components": "kgdist.evaluation.meanings",
-    "evaluate": "kgdist.evaluation.api",
     "import_triples": "kgdist.data.importer",
+    "split": "kgdist.data.splitter",
+    "plan": "kgdist.training.planning",
     "train": "kgdist.training.api",
+    "evaluate": "kgdist.evaluation.api",
+    "classify": "kgdist.evaluation.api",
+    "components": "kgdist.evaluation.meanings",
+    "predict": "kgdist.inference.api",
+    "score": "kgdist.inference.api",
+    "neighbors": "kgdist.inference.api",
+    "Predictor": "kgdist.inference.predictor",
+    "export": "kgdist.inference.export",
+    "report": "kgdist.reporting.api",
+    "extract": "kgdist.extraction.api",
 }
 
 

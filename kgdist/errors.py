@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_CHOICES = 60
+
 
 class KgdistError(Exception):
     """A mistake or a fault that its message explains in full."""
@@ -31,7 +33,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> KgdistError:
     choices = list(choices)
     close = get_close_matches(name, choices, n=1, cutoff=0.8)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return KgdistError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(choices)}.")
+    listed = ", ".join(choices[:MOST_CHOICES]) + ", and more" * (len(choices) > MOST_CHOICES)
+    return KgdistError(f"Unknown {kind} {name!r}.{hint} The choices are: {listed}.")
 
 
 def require_positive(**options: int | None) -> None:

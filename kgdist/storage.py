@@ -183,3 +183,4 @@ class Folder:
             else:
                 with ThreadPoolExecutor(REMOVERS) as pool:
                     list(pool.map(self.fs.rm_file, self.fs.find(path)))
+                self.fs.rm_file(path)  # some servers keep an empty folder

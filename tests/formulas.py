@@ -1,8 +1,10 @@
 """Each model's score for one triple, written straight from its paper, and ranking by brute force."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 
 DISTANCES = {"l1": lambda x: np.abs(x).sum(), "l2": np.linalg.norm, "squared_l2": lambda x: (x**2).sum()}
 
@@ -89,6 +91,28 @@ def scorer(config, entities, relations):
 
     e, r = rows(entities, len(entities["vector"])), rows(relations, len(relations["weight"]))
     return lambda h, relation, t: FORMULAS[config.name](e[h], r[relation], e[t], DISTANCES[config.distance], config)
+
+
+def exported_scorers(folder):
+    """From an export alone: the functions of three labels by which tails and heads are ranked."""
+    config = SimpleNamespace(**json.loads((folder / "model.json").read_text())["settings"])
+
+    def rows(name, prefix=""):
+        found = {}
+        for row in pq.read_table(folder / f"{name}.parquet").to_pylist():
+            own = {key.removeprefix("shared_"): np.array(row.get(prefix + key, value)) for key, value in row.items()}
+            found[row["label"]] = SimpleNamespace(**own | {"vector": own.get("components", own["vector"])})
+        return found
+
+    entities, forward, backward = rows("entities"), rows("relations"), rows("relations", "reciprocal_")
+
+    def score(h, relation, t):
+        return FORMULAS[config.name](entities[h], relation, entities[t], DISTANCES[config.distance], config)
+
+    return (
+        lambda h, r, t: score(h, forward[r], t),
+        lambda h, r, t: score(t, backward[r], h) if config.reciprocal else score(h, forward[r], t),
+    )
 
 
 def brute_force_ranks(score, entities, triples, facts, reciprocal_offset=None):

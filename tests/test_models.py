@@ -4,7 +4,7 @@ import graphs
 import numpy as np
 import pytest
 import torch
-from formulas import DISTANCES, brute_force_ranks, scorer
+from formulas import DISTANCES, brute_force_ranks, exported_scorers, scorer
 
 import kgdist
 from kgdist.data.partitions import Partitions
@@ -141,3 +141,23 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
     assert graphs.checkpoint_bytes(tmp_path / "pieces") == graphs.checkpoint_bytes(tmp_path / "whole")
     assert [epoch["loss"] for epoch in pieces["history"]] == [epoch["loss"] for epoch in whole["history"]]
     assert pieces["best"]["epoch"] == whole["best"]["epoch"]
+
+
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
+    settings = variant | {"model.reciprocal": reciprocal, "model.pretrain_epochs": 1, "validation.every": 0}
+    kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
+    kgdist.export(tmp_path / "run", out=tmp_path / "export")
+    for_tails, for_heads = exported_scorers(tmp_path / "export")
+    model, test = kgdist.Predictor(tmp_path / "run"), graphs.stored_triples(small_grid, "test")
+    scores = [row["score"] for row in model.score(graphs.table(test))]
+    assert scores == pytest.approx([(for_tails(*t) + for_heads(*t)) / 2 for t in test], rel=1e-4, abs=1e-4)
+
+    ranks = []
+    for h, r, t in test:
+        tails, heads = model.predict(head=h, relation=r, top=99), model.predict(relation=r, tail=t, top=99)
+        expected = [for_tails(h, r, a["entity"]) for a in tails] + [for_heads(a["entity"], r, t) for a in heads]
+        assert [a["score"] for a in tails + heads] == pytest.approx(expected, rel=1e-4, abs=1e-4)
+        ranks += [1 + [a["entity"] for a in answers].index(true) for answers, true in ((tails, t), (heads, h))]
+    assert [a["entity"] for a in model.predict(head=h, relation=r, top=3)] == [a["entity"] for a in tails[:3]]
+    assert kgdist.evaluate(tmp_path / "run")["raw"]["mean_rank"] == pytest.approx(np.mean(ranks), abs=0.2)

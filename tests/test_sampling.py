@@ -81,3 +81,22 @@ def test_the_triple_set_equals_a_python_set(count, limit):
     triples = np.random.default_rng(count).integers(limit, size=(2 * count + 1, 3), dtype=np.int32)
     members = set(map(tuple, triples[:count].tolist()))
     assert TripleSet(triples[:count]).contains(triples).tolist() == [tuple(t) in members for t in triples.tolist()]
+
+
+@pytest.mark.parametrize("kind", ["shared", "filtered"])
+@pytest.mark.parametrize("projection", [Projection.NONE, Projection.MATRIX])
+def test_a_typed_negative_has_the_type_of_its_answer_and_weights_follow_their_triples(kind, projection):
+    dice, types = Dice(np.random.default_rng(0), torch.device("cpu")), torch.arange(30) % 3
+    triples, rows = dice.integers(30, 200, 3), types.argsort().int()
+    pool, settings = (
+        Pool(rows, torch.tensor([0, 10, 20, 30]), types),
+        {"negatives.kind": kind, "negatives.chunk_size": 9},
+    )
+    resident = Resident(triples, triples.sum(1).float(), pool, TripleSet(triples.numpy()))
+    sampler = Sampler(Config.from_settings(settings), np.ones((2, 30)))
+    chunks = sampler.chunks(resident, Formula(translate, Comparator.L2, projection), torch.zeros(30, dtype=bool), dice)
+    real = chunks.known != NONE
+    negatives = chunks.negatives[:, None] if kind == "shared" else chunks.rival[..., None]
+    assert (negatives % 3 == chunks.answer[..., None] % 3)[real].all()
+    assert len(negatives.unique()) > 25
+    assert (chunks.weight == chunks.known + chunks.relation + chunks.answer)[real].all()

@@ -1,7 +1,8 @@
 model: {name: complex, dim: 400}
-epochs: 24
-negatives: {count: 1000, chunk_size: 500}
-optimizer: {learning_rate: 0.4}
-penalty: {weight: 0.04}
-validation: {every: 2, limit: 8000}
+epochs: 75
+batch_size: 4000
+negatives: {count: 1500, chunk_size: 1000, own_entity: true}
+optimizer: {learning_rate: 0.3}
+penalty: {weight: 0.05}
+validation: {limit: 10000}
 checkpoint: {every: 10}

@@ -1,7 +1,7 @@
 model: {name: complex, dim: 400}
-epochs: 32
-loss: {margin: 3}
-negatives: {count: 700, chunk_size: 500}
-penalty: {weight: 0.0015}
-validation: {every: 4, limit: 5000}
+epochs: 60
+loss: {margin: 2}
+negatives: {count: 1500, chunk_size: 500, own_entity: true}
+penalty: {weight: 0.0025}
+validation: {every: 5, limit: 8000}
 checkpoint: {every: 10}

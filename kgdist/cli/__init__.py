@@ -5,10 +5,22 @@ import signal
 import sys
 import threading
 
-from kgdist.cli.commands import app
+from typer import Typer
+
+from kgdist.cli import making, using
 from kgdist.errors import KgdistError
 
 GRACE_SECONDS = 20
+
+app = Typer(
+    help="Train knowledge-graph embeddings on one machine or many. Every path may be an fsspec URL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(making.app)
+app.add_typer(using.app)
 
 
 def _leave(number: int, _: object) -> None:

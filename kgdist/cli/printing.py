@@ -12,6 +12,7 @@ _FINDINGS = {
     "with_unseen_entity": "with an entity that train lacks",
     "false_rows": "more marked false, kept for classification",
 }
+_SHOWN = 10
 _ENDS = ("head", "tail")
 _QUALITY = {"mrr": "MRR", "accuracy": "accuracy"}
 _METRICS = {"mrr": "MRR", "hits_at_1": "Hits@1", "hits_at_3": "Hits@3", "hits_at_10": "Hits@10"}
@@ -29,8 +30,71 @@ def import_lines(summary: dict[str, Any]) -> Iterator[str]:
         names = _FINDINGS | ({"repeats": "repeats dropped"} if split == "train" else {})
         notes = [f"{found:,} {names[key]}" for key, found in summary["findings"][split].items() if found]
         yield f"{split}: {count:,} triples" + (f" ({'; '.join(notes)})" if notes else "")
+    yield from _skipped_lines(summary)
+    if summary["types"]:
+        yield f"{len(summary['types']):,} entity types; {summary['untyped_entities']:,} entities have none."
     if summary["unseen_entities"]:
         yield f"{summary['unseen_entities']:,} entities are not in train, so nothing can be learned about them."
+
+
+def _skipped_lines(summary: dict[str, Any]) -> Iterator[str]:
+    return (f"{count:,} {kind} were skipped." for kind, count in summary["skipped"].items() if count)
+
+
+def split_lines(result: dict[str, Any]) -> Iterator[str]:
+    yield f"{result['out']}: " + ", ".join(f"{count:,} {split}" for split, count in result["triples"].items())
+    yield from _skipped_lines(result)
+    yield f"{result['repeats_dropped']:,} repeated rows were dropped, so no triple is in two splits."
+    for split, leaks in result["leakage"].items():
+        yield f"{split}: {leaks['inverse']:,} leak by an inverse relation, and {leaks['repeat']:,} by a repeated one."
+    for twin in result["twins"][:_SHOWN]:
+        verb = "reversed" if twin["kind"] == "inverse" else "repeated"
+        yield f"  {twin['share']:4.0%} of {_plain(twin['relation'])} is {verb} in {_plain(twin['twin'])}"
+    if len(result["twins"]) > _SHOWN:
+        yield f"  --json lists all {len(result['twins']):,} such pairs of relations."
+
+
+def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    def parts(sizes: dict[str, float]) -> str:
+        return ", ".join(f"{name.replace('_', ' ')} {size:,.0f}" for name, size in sizes.items())
+
+    waiting = f" The others wait on the {plan['waiting_on']}." if plan["waiting_on"] else ""
+    yield (
+        f"{plan['workers']} worker(s), each training {plan['resident_partitions']} of {plan['partitions']} partitions "
+        f"at a time, in {plan['rounds']} round(s) an epoch.{waiting}"
+    )
+    share = f"{plan['worker_memory_mb']:,.0f} MB of {plan['worker_limit_mb']:,.0f}"
+    yield f"Each worker: {share} ({parts(plan['worker_memory_parts_mb'])})"
+    if plan["device_memory_mb"]:
+        yield f"Each GPU: {plan['device_memory_mb']:,.0f} MB ({parts(plan['device_memory_parts_mb'])})"
+    if plan["ray_memory_mb"]:
+        yield f"Ray, beside worker 0: {plan['ray_memory_mb']:,.0f} MB"
+    yield f"Disk, MB: {parts(plan['disk_mb'])}"
+    yield f"Traffic in an epoch, MB: {parts(plan['traffic_per_epoch_mb'])}"
+
+
+def answer_lines(answers: list[dict[str, Any]]) -> Iterator[str]:
+    for answer in answers:
+        texts = (_plain(answer[key]) for key in ("entity", "relation", "name") if key in answer)
+        yield "\t".join([f"{answer['score']:.4f}", *texts])
+
+
+def query_lines(queries: list[dict[str, Any]]) -> Iterator[str]:
+    for query in queries:
+        yield from (f"{_triple(query)}\t{line}" for line in answer_lines(query["answers"]))
+
+
+def score_lines(triples: list[dict[str, Any]]) -> Iterator[str]:
+    return (f"{_triple(triple)}\t{triple['score']:.4f}" for triple in triples)
+
+
+def export_lines(result: dict[str, Any]) -> Iterator[str]:
+    yield f"{result['out']} has {result['entities']:,} entities and {result['relations']:,} relations."
+    yield result["formula"].splitlines()[0]
+
+
+def report_lines(result: dict[str, Any]) -> Iterator[str]:
+    yield f"Wrote {result['out']}."
 
 
 def train_lines(result: dict[str, Any]) -> Iterator[str]:
@@ -89,6 +153,10 @@ def extract_lines(result: dict[str, Any]) -> Iterator[str]:
         yield f"Average precision, {name}: {area:.4f}"
     for fact in result["best"]:
         yield f"{fact['score']:9.3f}  " + "  ".join(_plain(fact[part]) for part in ("head", "relation", "tail"))
+
+
+def _triple(row: dict[str, Any]) -> str:
+    return "\t".join(_plain(row[part] or "?") for part in ("head", "relation", "tail"))
 
 
 def _plain(label: str) -> str:

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from kgdist.data import dataset
 from kgdist.data.benchmarks import fetch_benchmark
 from kgdist.data.columns import ReadOptions, parse_columns
-from kgdist.data.names import read_names
+from kgdist.data.entities import read_entities
 from kgdist.data.partitions import MAX_PARTITIONS, Partitions, default_partition_count
-from kgdist.data.sources import Source, list_files, open_source
+from kgdist.data.sources import Source, list_files, source_name
 from kgdist.data.staging import Staging, open_staging
 from kgdist.errors import KgdistError
 from kgdist.storage import Folder, Location, writing
@@ -29,6 +29,8 @@ def import_triples(
     test: Source = None,
     benchmark: str | None = None,
     names: Source = None,
+    entities: Source = None,
+    weight: str | None = None,
     columns: str | Sequence[str | int] | None = None,
     header: bool | None = None,
     partitions: int | None = None,
@@ -37,7 +39,8 @@ def import_triples(
 
     A source is a file, folder or glob at any fsspec URL, an Arrow table, or a pandas or Polars frame.
     `benchmark` names a standard graph to download in place of the three sources.
-    `names` is a source with the entities' labels and readable names.
+    `names` is a source with the entities' labels and readable names, and `entities` one with types too.
+    `weight` is a column of train, by name or position, that multiplies each triple's loss.
     `columns` names the head, relation and tail columns, or gives their positions from 1.
     `header` says whether text files have one; by default their first row tells.
     """
@@ -49,7 +52,7 @@ def import_triples(
     chosen, folder = parse_columns(columns), Folder(out)
     if partitions is not None and not 1 <= partitions <= MAX_PARTITIONS:
         raise KgdistError(f"--partitions must be between 1 and {MAX_PARTITIONS}, and is {partitions}.")
-    for source in (*sources.values(), names):
+    for source in (*sources.values(), names, entities):
         if isinstance(source, str | os.PathLike):
             list_files(source)  # so that a missing test file does not wait for train to be read
     if (held := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(held):
@@ -57,22 +60,21 @@ def import_triples(
 
     with open_staging() as staging:
         for split, source in sources.items():
-            options = ReadOptions(chosen, header, has_truth=split != "train")
-            for part in open_source(split, source, options):
-                staging.add(split, part, options)
+            is_train = split == "train"
+            staging.add_source(
+                split, source, ReadOptions(chosen, header, not is_train, weight=weight if is_train else None)
+            )
         if not (train_rows := staging.count("raw_train")):
-            raise KgdistError(f"{train if isinstance(train, str | os.PathLike) else 'Train'} holds no triples.")
+            raise KgdistError(f"{source_name(train, 'Train')} holds no triples.")
         staging.refuse_hidden_headers()
-        entities, relations = staging.find_vocabularies()
-        if entities > MAX_ENTITIES:
-            raise KgdistError(f"The graph has {entities:,} entities, and the limit is {MAX_ENTITIES:,}.")
-        layout = Partitions(entities, min(entities, partitions or default_partition_count(entities)))
+        count, relations = staging.find_vocabularies()
+        if count > MAX_ENTITIES:
+            raise KgdistError(f"The graph has {count:,} entities, and the limit is {MAX_ENTITIES:,}.")
+        layout = Partitions(count, min(count, partitions or default_partition_count(count)))
         staging.encode(layout)
-        if names is not None:
-            origin = str(names) if isinstance(names, str | os.PathLike) else "The names table"
-            staging.add_names(origin, read_names(names))
-            if not staging.count("entities JOIN names USING (label)"):
-                raise KgdistError(f"{origin} names no entity of the graph. It needs labels first, and then names.")
+        for described, has_types in ((names, False), (entities, True)):
+            if described is not None:
+                staging.add_names(source_name(described, "The table of entities"), read_entities(described, has_types))
         summary = _summarise(staging, layout, relations, train_rows)
         if not folder.has(dataset.MANIFEST):
             with writing(str(folder)):
@@ -91,7 +93,11 @@ def _summarise(staging: Staging, layout: Partitions, relations: int, train_rows:
         "triples": triples,
         "partitions": layout.count,
         "unseen_entities": staging.count("entities WHERE degree = 0"),
-        "named_entities": staging.count("entities JOIN names USING (label)"),
+        "named_entities": staging.count("names WHERE name NOT NULL"),
+        "types": staging.types(),
+        "untyped_entities": layout.entities - staging.count("names WHERE type NOT NULL"),
+        "weighted": staging.is_weighted(),
+        "skipped": dict(staging.skipped),
         "findings": {"train": {"repeats": train_rows - triples["train"]}, **findings},
         "fingerprint": staging.fingerprint(),
     }
@@ -114,7 +120,7 @@ def _write(staging: Staging, folder: Folder, summary: dict[str, Any]) -> None:
     write(dataset.RELATIONS, staging.relation_table())
     write(dataset.BUCKETS, staging.bucket_table())
     for partition in range(summary["partitions"]):
-        write(dataset.train_file(partition), staging.train_table(partition), row_group_size)
+        write(dataset.train_file(partition), staging.train_table(partition, summary["weighted"]), row_group_size)
     for split in dataset.SPLITS[1:]:
         write(f"{split}.parquet", staging.held_out_table(split))
     folder.publish_manifest(dataset.MANIFEST, dataset.FORMAT, summary | {"row_group_size": row_group_size})

@@ -11,6 +11,7 @@ from kgdist.data.columns import USUAL_NAMES, ReadOptions
 from kgdist.data.dataset import COLUMNS
 from kgdist.errors import KgdistError
 
+MAX_ROW_BYTES = 1 << 22
 _TRUE, _FALSE = ["1", "+1", "1.0"], ["-1", "-1.0"]
 _CASES = (str.lower, str.title, str.upper)
 
@@ -21,20 +22,25 @@ class Rows(NamedTuple):
 
 
 def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Table]:
-    """Tables of head, relation, tail and truth. Blank rows are left out, and any other flaw is an error."""
+    """Tables of head, relation, tail, truth and weight. Blank rows are left out, and any other flaw is an error."""
     has_false, stray = False, None
     for columns, place in batches:
         texts = [as_text(column, place) for column in columns]
         blank = [pc.or_kleene(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts]
         filled = pc.invert(reduce(pc.and_, blank))
+        for text in texts:
+            if (row := _first(pc.greater(pc.binary_length(text), MAX_ROW_BYTES))) is not None:
+                raise KgdistError(f"{place(row)}: a label has over {MAX_ROW_BYTES >> 20} MiB.")
         for name, is_blank in zip(COLUMNS, blank, strict=False):
             if (row := _first(pc.and_(is_blank, filled))) is not None:
                 raise KgdistError(f"{place(row)}: the {name} is empty.")
         if options.header is not False and (row := _first(_is_header(texts))) is not None:
             raise KgdistError(f"{place(row)}: a header stands among the triples. Remove it, or pass --no-header.")
 
-        truth = pa.repeat(True, len(filled))
-        if len(texts) == 4:
+        truth, weights = pa.repeat(True, len(filled)), pa.nulls(len(filled), pa.float32())
+        if options.weight:
+            weights = _weights(texts[3], filled, place)
+        elif len(texts) == 4:
             marks = pc.utf8_trim_whitespace(texts[3])
             truth = pc.invert(pc.is_in(marks, pa.array(_FALSE)))
             has_false |= truth.false_count > 0
@@ -44,7 +50,18 @@ def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Tab
             # Once --columns has chosen three, a fourth of other values is no concern of ours.
             if stray and (has_false or not options.columns):
                 raise KgdistError(stray + ("" if has_false else " To ignore it, pass --columns."))
-        yield pa.table([*texts[:3], truth], names=[*COLUMNS, "truth"]).filter(filled)
+        yield pa.table([*texts[:3], truth, weights], names=[*COLUMNS, "truth", "weight"]).filter(filled)
+
+
+def _weights(text: pa.Array, filled: pa.Array, place: Callable[[int], str]) -> pa.Array:
+    numbers = pc.utf8_trim_whitespace(text)
+    is_number = pc.match_substring_regex(numbers, r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$").fill_null(False)
+    weights = pc.if_else(is_number, numbers, "inf").cast(pa.float64()).cast(pa.float32())
+    if (row := _first(pc.and_(filled, pc.is_inf(weights)))) is not None:
+        raise KgdistError(
+            f"{place(row)}: a weight must be a number of 0 or more, such as 0.5, and is {text[row].as_py()!r}."
+        )
+    return weights
 
 
 def as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:

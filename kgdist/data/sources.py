@@ -1,13 +1,16 @@
 """Turns files, folders, globs and in-memory tables into batches of rows."""
 
+import codecs
 import lzma
 import os
 import posixpath
+import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
@@ -15,7 +18,9 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kgdist.data import openke
 from kgdist.data.columns import ReadOptions
+from kgdist.data.rdf import read_ntriples
 from kgdist.data.rows import Rows
 from kgdist.data.text import find_layout, read_rows
 from kgdist.errors import KgdistError
@@ -34,6 +39,7 @@ class Part:
     first_row: list[str]  # the header, if there is one
     is_header: bool
     read: Callable[[list[int]], Iterator[Rows]]  # the columns at some positions, without the header
+    skipped: Counter[str] = field(default_factory=Counter)  # what is no triple, by kind, once the part is read
 
 
 def open_source(role: str, source: Source, options: ReadOptions) -> Iterator[Part]:
@@ -49,8 +55,19 @@ def open_source(role: str, source: Source, options: ReadOptions) -> Iterator[Par
             if is_parquet:
                 parquet = pq.ParquetFile(file)
                 yield _typed_part(path, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS))
-        if not is_parquet:
+            is_openke = not is_parquet and openke.is_id_file(fs, path)
+        if is_openke:
+            if len(paths) > 1:
+                raise KgdistError(f"{source} holds OpenKE's files. Name one, such as train2id.txt.")
+            yield _triples_part(path, partial(openke.read_id_file, fs, path), Counter())
+        elif re.search(r"\.nt(\.\w+)?$", path, re.IGNORECASE) and not is_parquet:
+            yield _triples_part(path, partial(_read_ntriples, fs, path, skipped := Counter[str]()), skipped)
+        elif not is_parquet:
             yield from _text_part(fs, path, options)
+
+
+def source_name(source: Source, otherwise: str) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
 def list_files(source: Source) -> tuple[fsspec.AbstractFileSystem, list[str]]:
@@ -96,30 +113,47 @@ def _typed_part(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch
     return Part(origin, names, True, rows)
 
 
-def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -> Iterator[Part]:
-    def open_text() -> IO[bytes]:
-        if path.endswith(".zst"):  # fsspec would need another package
-            return pa.CompressedInputStream(fs.open(path, "rb"), "zstd")
-        return fs.open(path, "rb", compression=fsspec.utils.infer_compression(path))
+def _triples_part(origin: str, batches: Callable[[], Iterator[Rows]], skipped: Counter[str]) -> Part:
+    """For a format that says itself which is the head, the relation and the tail."""
 
     def rows(positions: list[int]) -> Iterator[Rows]:
+        return (Rows([columns[i] for i in positions], place) for columns, place in batches())
+
+    return Part(origin, ["head", "relation", "tail"], True, rows, skipped)
+
+
+def _read_ntriples(fs: fsspec.AbstractFileSystem, path: str, skipped: Counter[str]) -> Iterator[Rows]:
+    with _open_text(fs, path) as file:
+        start = file.read(len(codecs.BOM_UTF8))
+    with _open_text(fs, path) as file:
+        file.read(len(start) * (start == codecs.BOM_UTF8))
+        yield from read_ntriples(path, file, skipped)
+
+
+def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -> Iterator[Part]:
+    def rows(positions: list[int]) -> Iterator[Rows]:
         assert layout is not None
-        with _decoding(path), open_text() as file:
+        with _open_text(fs, path) as file:
             yield from read_rows(path, file, layout, positions)
 
-    with _decoding(path), open_text() as file:
-        if path.endswith(".zip"):
-            _require_one_member(fs, path)
+    with _open_text(fs, path) as file:
         layout = find_layout(path, file, options)
     if layout is not None:
         yield Part(path, layout.first_row, layout.is_header, rows)
 
 
 @contextmanager
-def _decoding(path: str) -> Iterator[None]:
+def _open_text(fs: fsspec.AbstractFileSystem, path: str) -> Iterator[IO[bytes]]:
     try:
         with reading(path):
-            yield
+            if path.endswith(".zip"):
+                _require_one_member(fs, path)
+            if path.endswith(".zst"):  # fsspec would need another package
+                file = pa.CompressedInputStream(fs.open(path, "rb"), "zstd")
+            else:
+                file = fs.open(path, "rb", compression=fsspec.utils.infer_compression(path))
+            with file:
+                yield file
     except (lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
         raise KgdistError(f"Cannot decompress {path}: {error}") from error
 

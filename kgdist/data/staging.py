@@ -5,6 +5,7 @@ Users' text reaches DuckDB only as Arrow data and as bound parameters.
 
 import hashlib
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,10 +17,11 @@ from kgdist.data.columns import ReadOptions, choose_columns
 from kgdist.data.dataset import COLUMNS, SPLITS
 from kgdist.data.partitions import Partitions
 from kgdist.data.rows import check_rows
-from kgdist.data.sources import Part
+from kgdist.data.sources import Part, Source, open_source
 from kgdist.errors import KgdistError
 
 MEMORY_LIMIT = "2GB"
+MAX_TYPES = 4096
 BATCH_ROWS = 1 << 18
 
 
@@ -41,14 +43,22 @@ def open_staging() -> Iterator["Staging"]:
 class Staging:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._db = connection
+        self.skipped = Counter[str]()
         self._suspects: list[tuple[str, str, list[str]]] = []  # split, origin, first row
         self._db.execute("SET enable_progress_bar = false")
         for split in SPLITS:
-            self._db.execute(f"CREATE TABLE raw_{split} (head TEXT, relation TEXT, tail TEXT, truth BOOL)")
-        self._db.execute("CREATE TABLE names (label TEXT, name TEXT)")
+            self._db.execute(
+                f"CREATE TABLE raw_{split} (head TEXT, relation TEXT, tail TEXT, truth BOOL, weight FLOAT)"
+            )
+        self._db.execute("CREATE TABLE names (label TEXT, name TEXT, type TEXT)")
         self._db.execute("CREATE VIEW raw AS FROM raw_train UNION ALL FROM raw_valid UNION ALL FROM raw_test")
 
-    def add(self, split: str, part: Part, options: ReadOptions) -> None:
+    def add_source(self, split: str, source: Source, options: ReadOptions) -> None:
+        for part in open_source(split, source, options):
+            self._add(split, part, options)
+            self.skipped.update(part.skipped)
+
+    def _add(self, split: str, part: Part, options: ReadOptions) -> None:
         positions = choose_columns(part.origin, part.first_row, part.is_header, options)
         may_be_header = options.header is None and not part.is_header
         for batch in check_rows(part.read(positions), options):
@@ -58,13 +68,31 @@ class Staging:
             self._db.from_arrow(batch).insert_into(f"raw_{split}")
 
     def add_names(self, origin: str, batches: Iterable[pa.Table]) -> None:
+        before = self.count("names")
         for batch in batches:
             self._db.from_arrow(batch).insert_into("names")
-        self._db.execute(
-            "CREATE OR REPLACE TABLE names AS SELECT DISTINCT * FROM names WHERE label <> '' AND name <> ''"
-        )
-        if twice := self._value("SELECT min(label) FROM (SELECT label FROM names GROUP BY label HAVING count(*) > 1)"):
-            raise KgdistError(f"{origin} gives {twice!r} two different names.")
+        if self.count("names SEMI JOIN entities USING (label)") == before:
+            raise KgdistError(f"{origin} names no entity of the graph. It needs labels first, and then names.")
+        for column in ("name", "type"):
+            doubles = (
+                f"SELECT label FROM names WHERE {column} <> '' GROUP BY label HAVING min({column}) <> max({column})"
+            )
+            if twice := self._value(f"SELECT min(label) FROM ({doubles})"):
+                raise KgdistError(f"{origin} gives {twice!r} two different {column}s.")
+        self._db.execute("""
+            CREATE OR REPLACE TABLE names AS
+            SELECT label, nullif(max(name), '') AS name, nullif(max(type), '') AS type
+            FROM names SEMI JOIN entities USING (label) GROUP BY label
+        """)
+
+    def types(self) -> list[str]:
+        found = self._table(f"SELECT DISTINCT type FROM names WHERE type NOT NULL ORDER BY 1 LIMIT {MAX_TYPES + 1}")
+        if len(found) > MAX_TYPES:
+            raise KgdistError(f"The entities have over {MAX_TYPES:,} types. If that column is no type, use --names.")
+        return found["type"].to_pylist()
+
+    def is_weighted(self) -> bool:
+        return self._value("SELECT count(weight) > 0 FROM train")
 
     def count(self, table: str) -> int:
         return self._value(f"SELECT count(*) FROM {table}")
@@ -90,7 +118,7 @@ class Staging:
     def find_vocabularies(self) -> tuple[int, int]:
         """Drop repeats from train, and return the numbers of entities and relations."""
         self._db.execute("""
-            CREATE TABLE unique_train AS SELECT DISTINCT head, relation, tail FROM raw_train;
+            CREATE TABLE unique_train AS SELECT head, relation, tail, max(weight) AS weight FROM raw_train GROUP BY ALL;
             CREATE TABLE relations AS
                 SELECT label, (row_number() OVER (ORDER BY label) - 1)::INT AS id
                 FROM (SELECT DISTINCT relation AS label FROM raw);
@@ -124,7 +152,8 @@ class Staging:
         self._db.execute(f"""
             DROP TABLE degrees;
             CREATE TABLE train AS
-                SELECT {ids}, h.part AS head_part, t.part AS tail_part FROM unique_train s {joins} ORDER BY h.part;
+                SELECT {ids}, h.part AS head_part, t.part AS tail_part, weight
+                FROM unique_train s {joins} ORDER BY h.part;
             DROP TABLE unique_train;
             CREATE TABLE valid AS SELECT {ids}, truth FROM raw_valid s {joins};
             CREATE TABLE test AS SELECT {ids}, truth FROM raw_test s {joins};
@@ -139,6 +168,10 @@ class Staging:
         sums += [f"SELECT {mixed} FROM train", "SELECT max(part) FROM entities"]
         sums += ["SELECT bit_xor(md5_number(id || ' ' || name)) FROM entities JOIN names USING (label)"]
         sums += [f"SELECT {mixed} FROM {split} WHERE {side} truth" for split in SPLITS[1:] for side in ("", "NOT")]
+        if self.types():
+            sums += ["SELECT bit_xor(md5_number(id || ' ' || type)) FROM entities JOIN names USING (label)"]
+        if self.is_weighted():
+            sums += ["SELECT bit_xor(md5_number(concat_ws(' ', head, relation, tail, weight))) FROM train"]
         return hashlib.sha256(repr([self._value(query) for query in sums]).encode()).hexdigest()
 
     def findings(self, split: str) -> dict[str, int]:
@@ -160,7 +193,7 @@ class Staging:
 
     def entity_table(self) -> pa.RecordBatchReader:
         return self._db.sql(
-            "SELECT label, name, degree FROM entities LEFT JOIN names USING (label) ORDER BY id"
+            "SELECT label, name, type, degree FROM entities LEFT JOIN names USING (label) ORDER BY id"
         ).to_arrow_reader(BATCH_ROWS)
 
     def relation_table(self) -> pa.Table:
@@ -184,12 +217,19 @@ class Staging:
             "SELECT head_part AS head, tail_part AS tail, count(*) AS triples FROM train GROUP BY 1, 2 ORDER BY 1, 2"
         )
 
-    def train_table(self, partition: int) -> pa.Table:
-        query = "SELECT head, relation, tail FROM train WHERE head_part = ? ORDER BY tail_part, head, relation, tail"
+    def train_table(self, partition: int, is_weighted: bool) -> pa.Table:
+        columns = "head, relation, tail" + ", weight" * is_weighted
+        query = f"SELECT {columns} FROM train WHERE head_part = ? ORDER BY tail_part, head, relation, tail"
         return self._table(query, partition)
 
     def held_out_table(self, split: str) -> pa.Table:
         return self._table(f"FROM {split} ORDER BY ALL")
+
+    def sql(self, query: str) -> duckdb.DuckDBPyRelation:
+        return self._db.sql(query)
+
+    def execute(self, query: str, *parameters: object) -> None:
+        self._db.execute(query, parameters or None)
 
     def _table(self, query: str, *parameters: object) -> pa.Table:
         return self._db.sql(query, params=parameters).to_arrow_table()

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kgdist.data.columns import ReadOptions, usual_positions
-from kgdist.data.rows import Rows
+from kgdist.data.rows import MAX_ROW_BYTES, Rows
 from kgdist.errors import KgdistError
 
-MAX_ROW_BYTES = 1 << 22
 SAMPLE_LINES = 200
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
 
@@ -63,8 +62,8 @@ def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | 
         )
     used = max(
         options.fewest_columns,
+        min(len(row), 3),
         *(position for _, fields in rows for position, field in enumerate(fields, 1) if field),
-        0,
     )
     return Layout(separator, quoted, row[:used], len(row), is_header, number if is_header else 0)
 

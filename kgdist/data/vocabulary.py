@@ -49,12 +49,6 @@ def describe(folder: Folder, name: str, ids: np.ndarray, *columns: str) -> pa.Ta
     return pa.Table.from_batches(parts).take(position.ravel())
 
 
-def read_labels(folder: Folder, name: str, ids: np.ndarray, column: str = "label") -> dict[int, str]:
-    """The labels or names of some ids."""
-    ids = np.unique(ids)
-    return dict(zip(ids.tolist(), describe(folder, name, ids, column)[column].to_pylist(), strict=True))
-
-
 def read_types(folder: Folder, name: str, types: list[str]) -> np.ndarray:
     """int32 [entities] each one's place in `types`. Entities with no type have len(types)."""
     choices = pa.array(types, pa.large_string())

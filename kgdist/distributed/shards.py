@@ -95,6 +95,13 @@ class EntityShards:
             if self._owner.get(partition) == self.team.rank and partition not in self.layout:
                 self._shelf.expect(partition)
 
+    def leave_source(self) -> None:
+        """Shelve the partitions that are still at their source, so that it may go. All workers call this together."""
+        for partition in set(range(self.partitions.count)) - self._owner.keys():
+            self._owner[partition] = partition % self.team.size
+            if self._owner[partition] == self.team.rank:
+                self._shelf.put(partition, {name: t.to(self.device) for name, t in self._source(partition).items()})
+
     def held(self) -> Iterator[tuple[int, Tables]]:
         """This worker's partitions, one at a time. Over all workers, each comes once."""
         for partition in range(self.partitions.count):

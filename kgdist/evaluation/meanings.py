@@ -1,12 +1,14 @@
 """`kgdist components`: the meanings that a model has found for each relation."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
-from kgdist.data.vocabulary import read_labels
+from kgdist.data.vocabulary import describe
 from kgdist.distributed.team import Team
 from kgdist.errors import require_positive
 from kgdist.evaluation.scoring import apply
@@ -24,49 +26,56 @@ def components(run: Location, *, data: Location | None = None, examples: int = 5
     its `examples` are the most typical of those.
     """
     require_positive(examples=examples)
-    opened = Run(run)
-    trained, vocabulary = Trained(opened, Team()), read_table(opened.folder, RELATIONS)
-    triples = _sample(Graph(opened, data), vocabulary["triples"].to_numpy())
-    scores = apply(trained.model.explain, trained.shards, trained.relations, triples)
-    labels, names = (
-        read_labels(opened.folder, ENTITIES, triples[:, [HEAD, TAIL]], column) for column in ("label", "name")
-    )
-    edges = triples[:, RELATION].searchsorted(np.arange(opened.relations + 1))
-    weights = trained.relations["weight"].cpu().numpy()
-    weights = weights / weights.sum(axis=1, keepdims=True)
-    sizes = vocabulary["triples"].to_pylist()
-    ids = trained.relations.get("component_id", torch.zeros(weights.shape, dtype=torch.int32)).tolist()
-
-    def describe(relation: int, component: int) -> dict[str, Any]:
-        own = slice(edges[relation], edges[relation + 1])
-        members = np.flatnonzero(scores[own].argmax(axis=1) == component)
-        ranked = triples[own][members[np.argsort(-scores[own][members, component], kind="stable")]]
-        return {
-            "id": ids[relation][component],
-            "weight": float(weights[relation, component]),
-            "size": round(sizes[relation] * len(members) / max(1, own.stop - own.start)),
-            "examples": [example(head, tail) for head, _, tail in _varied(ranked, examples)],
-        }
-
-    def example(head: int, tail: int) -> dict[str, str]:
-        named = {f"{end}_name": names[entity] for end, entity in (("head", head), ("tail", tail)) if names[entity]}
-        return {"head": labels[head], "tail": labels[tail], **named}
-
-    return [
-        {
-            "relation": label,
-            "components": [describe(r, m) for m in np.argsort(-weights[r], kind="stable") if weights[r, m] > 0],
-        }
-        for r, label in enumerate(vocabulary["label"].to_pylist())
-    ]
+    return Meanings(opened := Run(run), Graph(opened, data), SAMPLE_PER_RELATION).describe(examples)
 
 
-def _sample(graph: Graph, sizes: np.ndarray) -> Triples:
-    """Some training triples of each relation, sorted by relation."""
-    rng = np.random.default_rng(0)
-    parts = [t[rng.random(len(t)) * sizes[t[:, RELATION]] < SAMPLE_PER_RELATION] for t in graph.facts("train")]
-    triples = np.concatenate(parts)
-    return triples[triples[:, RELATION].argsort(kind="stable")]
+class Meanings:
+    """About `sample_size` training triples of each relation, and the components that they belong to."""
+
+    def __init__(self, run: Run, graph: Graph, sample_size: int) -> None:
+        self._run, self._trained, self._vocabulary = run, Trained(run, Team()), read_table(run.folder, RELATIONS)
+        rng, sizes = np.random.default_rng(0), self._vocabulary["triples"].to_numpy()
+        triples = np.concatenate(
+            [t[rng.random(len(t)) * sizes[t[:, RELATION]] < sample_size] for t in graph.facts("train")]
+        )
+        self._triples = triples[triples[:, RELATION].argsort(kind="stable")]
+        self._fits = apply(self._trained.model.explain, self._trained.shards, self._trained.relations, self._triples)
+        edges = self._triples[:, RELATION].searchsorted(np.arange(run.relations + 1))
+        self._parts = list(map(slice, edges, edges[1:]))
+        weights = self._trained.relations["weight"].cpu().numpy()
+        self._weights = weights / weights.sum(axis=1, keepdims=True)
+        self._heaviest_first = np.argsort(-weights, axis=1, kind="stable")
+
+    def describe(self, examples: int) -> list[dict[str, Any]]:
+        """See `components`."""
+        ids = self._trained.relations.get("component_id", torch.zeros(self._weights.shape, dtype=torch.int32)).tolist()
+        relations, pairs = [], []
+        for r, (row, own) in enumerate(zip(self._vocabulary.to_pylist(), self._parts, strict=True)):
+            fits, found = self._fits[own], []
+            for m in self._heaviest_first[r, : np.count_nonzero(self._weights[r])]:
+                members = np.flatnonzero(fits.argmax(axis=1) == m)
+                ranked = self._triples[own][members[np.argsort(-fits[members, m], kind="stable")]]
+                pairs += (typical := [{"head": h, "tail": t} for h, _, t in _varied(ranked, examples)])
+                size = round(row["triples"] * len(members) / max(1, len(fits)))
+                found.append({"id": ids[r][m], "weight": float(self._weights[r, m]), "size": size, "examples": typical})
+            relations.append({"relation": row["label"], "triples": row["triples"], "components": found})
+        self._label(pairs)
+        return relations
+
+    def offsets(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each relation, its triples' t - h [n, D], and their components' places [n] in `describe`."""
+        shards, relations = self._trained.shards, self._trained.relations
+        offsets = apply(lambda h, _, t: t.vector - h.vector, shards, relations, self._triples)
+        for order, own in zip(self._heaviest_first, self._parts, strict=False):
+            yield offsets[own], order.argsort()[self._fits[own].argmax(axis=1)]
+
+    def _label(self, pairs: list[dict[str, Any]]) -> None:
+        """Put labels and names in place of the ids."""
+        ids = np.array([list(pair.values()) for pair in pairs], dtype=np.int64).ravel()
+        entities = iter(describe(self._run.folder, ENTITIES, ids, "label", "name").to_pylist())
+        for pair, end in product(pairs, ("head", "tail")):
+            entity = next(entities)
+            pair |= {end: entity["label"]} | ({f"{end}_name": entity["name"]} if entity["name"] else {})
 
 
 def _varied(ranked: Triples, count: int) -> list[list[int]]:

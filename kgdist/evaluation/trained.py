@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Dataset, Triples
-from kgdist.data.vocabulary import read_labels, translate
+from kgdist.data.vocabulary import describe, translate
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
@@ -61,7 +61,7 @@ class Graph:
         rows, columns = np.nonzero(triples == NONE)
         if len(rows):
             name, id_ = RELATIONS if columns[0] == RELATION else ENTITIES, original[rows[0], columns[0]]
-            label = read_labels(self.dataset.folder, name, id_)[id_]
+            label = describe(self.dataset.folder, name, id_, "label")["label"][0].as_py()
             raise KgdistError(
                 f"{len(set(rows)):,} {split} triples of {self.dataset.folder} have a label that the run does not "
                 f"know, such as {label!r}."

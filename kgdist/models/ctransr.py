@@ -13,8 +13,8 @@ from kgdist.models.transr import TransR
 class CTransR(TransR):
     """score(h, r, t) = -|h M_r + r_c - t M_r| - alpha |r_c - r|^2  (Lin et al., 2015)
 
-    c is the cluster whose centre is nearest to the pair's offset in TransE's space, which the entities keep as
-    their anchors. Row 0 of a relation's vectors is r, and the others are its r_c.
+    c is the cluster of some weight whose `centre` is nearest to anchor_t - anchor_h, the pair's offset in TransE's
+    space. A relation's component 0 is r, and the others are its r_c. The last term is always squared L2.
     """
 
     name = "ctransr"

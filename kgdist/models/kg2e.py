@@ -7,9 +7,10 @@ VARIANCE_RANGE = (0.05, 5.0)
 
 
 class KG2E(Model):
-    """Compares N(h - t, S_h + S_t) with N(r, S_r), all S being diagonal  (He et al., 2015)
+    """score(h, r, t) = -sum_k ((S_h + S_t + (h - r - t)^2) / S_r + log(S_r / (S_h + S_t)) - 1) / 2  (He et al., 2015)
 
-    The score is minus their KL divergence, or the log of their expected likelihood less a constant.
+    That is minus the KL divergence of N(h - t, S_h + S_t) from N(r, S_r), where each diagonal S is a `variance`.
+    With the `similarity` of likelihood it is -sum_k ((h - r - t)^2 / S + log S) / 2, for S = S_h + S_t + S_r.
     """
 
     name = "kg2e"

@@ -11,8 +11,10 @@ from kgdist.models.slm import SLM
 
 
 class NTN(SLM):
-    """score(h, r, t) = u_r . tanh(h W_r t + h A_r + t B_r + b_r), where W_r has a matrix for each unit
-    (Socher et al., 2013)"""
+    """score(h, r, t) = u_r . tanh(h W_r t + h A_r + t B_r + b_r)  (Socher et al., 2013)
+
+    u_r, A_r, B_r and b_r are `output`, `head_matrix`, `tail_matrix` and `bias`. Unit k's W_r is `tensor[:, k, :]`.
+    """
 
     name = "ntn"
     defaults: ClassVar[Settings] = Model.defaults

@@ -22,6 +22,9 @@ class RESCAL(Model):
 
 
 class LFM(RESCAL):
-    """The same score as RESCAL, and so the same model under any of our losses  (Jenatton et al., 2012)"""
+    """score(h, r, t) = h M_r t  (Jenatton et al., 2012)
+
+    That is RESCAL's score, and so the same model under any of our losses.
+    """
 
     name = "lfm"

@@ -5,7 +5,10 @@ from kgdist.models.base import Model, Start
 
 
 class SE(Model):
-    """score(h, r, t) = -|h A_r - t B_r|  (Bordes et al., 2011)"""
+    """score(h, r, t) = -|h A_r - t B_r|  (Bordes et al., 2011)
+
+    A_r and B_r are `head_matrix` and `tail_matrix`.
+    """
 
     name = "se"
 

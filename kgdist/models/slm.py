@@ -8,7 +8,10 @@ from kgdist.models.base import Model, Start
 
 
 class SLM(Model):
-    """score(h, r, t) = u_r . tanh(h A_r + t B_r)  (Socher et al., 2013)"""
+    """score(h, r, t) = u_r . tanh(h A_r + t B_r)  (Socher et al., 2013)
+
+    u_r, A_r and B_r are `output`, `head_matrix` and `tail_matrix`.
+    """
 
     name = "slm"
     defaults: ClassVar[Settings] = Model.defaults | {

@@ -7,7 +7,10 @@ from kgdist.models.base import Model, Start
 
 
 class SME(Model):
-    """score(h, r, t) = (h M_1 + r M_2 + b_1) . (t M_3 + r M_4 + b_2)  (Bordes et al., 2014)"""
+    """score(h, r, t) = (h M_1 + r M_2 + b_1) . (t M_3 + r M_4 + b_2)  (Bordes et al., 2014)
+
+    M_k and b_k are `shared_mk` and `shared_bk`.
+    """
 
     name = "sme"
 
@@ -26,7 +29,10 @@ class SME(Model):
 
 
 class BilinearSME(SME):
-    """score(h, r, t) = (h M_1 * r M_2 + b_1) . (t M_3 * r M_4 + b_2)  (Bordes et al., 2014)"""
+    """score(h, r, t) = (h M_1 * r M_2 + b_1) . (t M_3 * r M_4 + b_2)  (Bordes et al., 2014)
+
+    M_k and b_k are `shared_mk` and `shared_bk`.
+    """
 
     name = "sme-bilinear"
 

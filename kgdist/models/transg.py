@@ -34,9 +34,11 @@ FORM_DEFAULTS = {"paper": _PAPER, "program": _PAPER | {"model.distance": "l1", "
 
 
 class TransG(FusedModel):
-    """score(h, r, t) = log sum_m weight_rm exp(-|h + u_rm - t| / (variance_h + variance_t))  (Xiao et al., 2016)
+    """score(h, r, t) = log sum_m weight_rm exp(-|h + u_rm - t|)  (Xiao et al., 2016)
 
     A relation has a component u_rm for each of its meanings. It starts with one, and gains more in training.
+    With learned variances, each term is weight_rm exp(-|h + u_rm - t| / v) / v^p instead, where
+    v = variance_h + variance_t, and p is D, or D / 2 under squared L2.
     """
 
     name = "transg"

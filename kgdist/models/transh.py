@@ -12,7 +12,10 @@ from kgdist.models.fused import FusedModel
 
 
 class TransH(FusedModel):
-    """score(h, r, t) = -|h' + r - t'|, where e' = e - (w_r . e) w_r and |w_r| = 1  (Wang et al., 2014)"""
+    """score(h, r, t) = -|h' + r - t'|, where e' = e - (w_r . e) w_r and |w_r| = 1  (Wang et al., 2014)
+
+    w_r is the `normal`.
+    """
 
     name = "transh"
     defaults: ClassVar[Settings] = Model.defaults | {"penalty.constraints": 1e-4}

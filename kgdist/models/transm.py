@@ -5,7 +5,10 @@ from kgdist.models.base import Model, Start
 
 
 class TransM(Model):
-    """score(h, r, t) = -|h + r - t| / log(tails per head + heads per tail)  (Fan et al., 2014)"""
+    """score(h, r, t) = -|h + r - t| / log(tails per head + heads per tail)  (Fan et al., 2014)
+
+    One over that logarithm is the relation's `scale`.
+    """
 
     name = "transm"
     frozen = ("scale",)

@@ -119,6 +119,7 @@ class Loop:
 
     def _files(self, tally: Tally | None = None) -> Iterator[tuple[str, Tables]]:
         """This worker's part of a checkpoint."""
+        self._trainer.shards.leave_source()  # the checkpoint that the run began with may be pruned after this one
         for partition, tables in self._trainer.shards.held():
             yield checkpoint.entity_file(partition), tables
         if self._team.is_leader:

@@ -42,7 +42,9 @@ class Tally:
     def tables(self) -> Tables:
         totals = torch.tensor([self.loss, self.queries, self.seconds], dtype=torch.float64)
         columns = zip(Sample._fields, zip(*self.samples, strict=True), strict=False)
-        return {"totals": totals} | {name: torch.from_numpy(np.concatenate(parts)) for name, parts in columns}
+        return {"totals": totals} | {
+            name: torch.from_numpy(np.concatenate(parts)).contiguous() for name, parts in columns
+        }
 
     @classmethod
     def from_tables(cls, round_: int, span: int, tables: Tables) -> "Tally":

@@ -1,0 +1,134 @@
+"""`kgdist split`: a seeded split into train, valid and test, out of core."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from kgdist.data.columns import ReadOptions, parse_columns
+from kgdist.data.dataset import SPLITS
+from kgdist.data.sources import Source, source_name
+from kgdist.data.staging import BATCH_ROWS, Staging, open_staging
+from kgdist.errors import KgdistError, unknown
+from kgdist.storage import Folder, Location
+
+TWIN_SHARE = 0.8  # of a relation's pairs that another must have, to count as its repeat or its inverse
+
+
+def split(
+    source: Source,
+    *,
+    out: Location,
+    valid: float = 0.05,
+    test: float = 0.05,
+    relations: Sequence[str] = (),
+    seed: int = 0,
+    columns: str | Sequence[str | int] | None = None,
+    header: bool | None = None,
+    weight: str | None = None,
+) -> dict[str, Any]:
+    """Write train.parquet, valid.parquet and test.parquet into the folder `out`, and report what leaks.
+
+    `valid` and `test` are shares below 1, or else numbers of triples. With `relations`, only triples of those are
+    held out, and the shares are of them. Every entity and relation keeps a triple in train. The result does not
+    depend on the order of the rows. The other arguments are those of `import_triples`.
+    """
+    sizes, folder = {"valid": valid, "test": test}, Folder(out)
+    for name, size in sizes.items():
+        if not (0 <= size < 1 or (size >= 1 and float(size).is_integer())):
+            raise KgdistError(f"--{name} must be a share below 1 or a whole number, and is {size}.")
+    if folder.names():
+        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+    with open_staging() as staging:
+        staging.add_source("train", source, ReadOptions(parse_columns(columns), header, weight=weight))
+        if not (rows := staging.count("raw_train")):
+            raise KgdistError(f"{source_name(source, 'The table')} holds no triples.")
+        staging.refuse_hidden_headers()
+        _deal(staging, sizes, [relations] if isinstance(relations, str) else list(relations), seed)
+        for number, name in enumerate(SPLITS):
+            kept = "head, relation, tail" + (", weight" if weight and name == "train" else "")
+            batches = staging.sql(
+                f"SELECT {kept} FROM dealt WHERE split = {number} ORDER BY lot, head, relation, tail"
+            ).to_arrow_reader(BATCH_ROWS)
+            with (
+                folder.create(f"{name}.parquet") as file,
+                pq.ParquetWriter(file, batches.schema, compression="zstd") as writer,
+            ):
+                for batch in batches:
+                    writer.write(batch)
+        return {
+            "out": str(folder),
+            "triples": {name: staging.count(f"dealt WHERE split = {number}") for number, name in enumerate(SPLITS)},
+            "repeats_dropped": rows - staging.count("dealt"),
+            "skipped": dict(staging.skipped),
+            **_leakage(staging),
+        }
+
+
+def _deal(staging: Staging, sizes: dict[str, float], relations: list[str], seed: int) -> None:
+    """Each triple draws a lot. The highest lot of each entity and relation stays in train, and the lowest of the
+    others are held out. Triples that may not be held out rank above all others."""
+    known = [label for (label,) in staging.sql("SELECT DISTINCT relation FROM raw_train ORDER BY 1").fetchall()]
+    for relation in set(relations) - set(known):
+        raise unknown("relation", relation, known)
+    staging.execute(
+        """CREATE TABLE lots AS
+           SELECT head, relation, tail, max(weight) AS weight,
+                  len($1::TEXT[]) = 0 OR list_contains($1, relation) AS is_eligible,
+                  (md5_number(concat_ws(' ', $2, md5(head), md5(relation), md5(tail))) >> 66)::BIGINT
+                  + (NOT is_eligible)::BIGINT * (1::BIGINT << 62) AS lot
+           FROM raw_train GROUP BY head, relation, tail""",
+        relations,
+        str(seed),
+    )
+    staging.execute("""
+        DROP VIEW raw;
+        DROP TABLE raw_train;
+        CREATE TABLE free AS FROM (SELECT lot FROM lots WHERE is_eligible) ANTI JOIN (
+            SELECT max(lot) AS lot FROM (SELECT unnest([head, tail]) AS entity, lot FROM lots) GROUP BY entity
+            UNION ALL SELECT max(lot) FROM lots GROUP BY relation
+        ) USING (lot)
+    """)
+    eligible, free = staging.count("lots WHERE is_eligible"), staging.count("free")
+    valid, test = (round(size * eligible) if size < 1 else int(size) for size in sizes.values())
+    if valid + test > free:
+        raise KgdistError(
+            f"{valid + test:,} triples are to be held out, but only {free:,} of {eligible:,} can be while every entity "
+            "keeps one in train. Lower --valid and --test."
+        )
+    staging.execute(f"""
+        CREATE TABLE dealt AS SELECT lots.*, coalesce(split, 0) AS split FROM lots LEFT JOIN (
+            SELECT lot, if(row_number() OVER (ORDER BY lot) <= {test}, 2, 1) AS split
+            FROM (SELECT DISTINCT lot FROM free ORDER BY lot LIMIT {valid + test})
+        ) USING (lot);
+        DROP TABLE lots
+    """)
+
+
+def _leakage(staging: Staging) -> dict[str, Any]:
+    """A held-out triple leaks if train has its pair in a relation that nearly always repeats or reverses its own."""
+    staging.execute(f"""
+        CREATE VIEW matches AS
+            SELECT a.*, b.relation AS twin, 'repeat' AS kind FROM dealt a JOIN dealt b
+                ON (a.head, a.tail) = (b.head, b.tail) AND a.relation <> b.relation WHERE b.split = 0
+            UNION ALL SELECT a.*, b.relation, 'inverse' FROM dealt a JOIN dealt b
+                ON a.head = b.tail AND a.tail = b.head WHERE b.split = 0 AND a.head <> a.tail;
+        CREATE TABLE twins AS
+            SELECT relation, twin, kind, pairs / triples AS share
+            FROM (SELECT relation, twin, kind, count(*) AS pairs FROM matches GROUP BY ALL)
+            JOIN (SELECT relation, count(*) AS triples FROM dealt GROUP BY ALL) USING (relation)
+            JOIN (SELECT relation AS twin, avg((split = 0)::INT) AS kept FROM dealt GROUP BY ALL) USING (twin)
+            WHERE pairs >= {TWIN_SHARE} * triples * kept;
+        CREATE TABLE leaks AS
+            SELECT DISTINCT split, kind, lot FROM matches SEMI JOIN twins USING (relation, twin, kind) WHERE split > 0
+    """)
+    return {
+        "leakage": {
+            name: {
+                kind: staging.count(f"leaks WHERE split = {number} AND kind = '{kind}'")
+                for kind in ("repeat", "inverse")
+            }
+            for number, name in enumerate(SPLITS[1:], 1)
+        },
+        "twins": staging.sql("FROM twins ORDER BY relation, twin, kind").to_arrow_table().to_pylist(),
+    }

@@ -1,0 +1,125 @@
+"""`kgdist export`: a run's parameters as Parquet, by label, with the formula that scores them."""
+
+import inspect
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kgdist.data import vocabulary
+from kgdist.data.dataset import ENTITIES, RELATIONS, read_table
+from kgdist.distributed.team import Team
+from kgdist.errors import KgdistError
+from kgdist.evaluation.trained import Trained
+from kgdist.kernels.spec import SHARED, Tables
+from kgdist.runs.run import Run
+from kgdist.storage import PARTIAL, Folder, Location
+
+FORMAT = 1
+MANIFEST = "model.json"
+FLOATS_PER_GROUP = 1 << 22
+NOTES = {
+    "vectors": "Vectors are rows, and matrices multiply them from the right. M_r is `matrix`. "
+    "A higher score is more plausible.",
+    "distance": "|x| is the sum of |x_k| for l1, the Euclidean length for l2, and its square for squared_l2.",
+    "complex": "A complex vector holds its real parts, and then its imaginary ones.",
+    "components": "`components` has all of a relation's vectors, and `weight` is 0 for an unused one. "
+    "`vector` is the heaviest.",
+    "reciprocal": "Heads are ranked by score(t, r', h), where r' has the columns `reciprocal_*`. "
+    "A triple's score is the mean of the two directions.",
+}
+
+
+def export(run: Location, *, out: Location) -> dict[str, Any]:
+    """Write entities.parquet, relations.parquet and model.json into the folder `out`, and return what the last says."""
+    opened, folder = Run(run), Folder(out)
+    trained, held = Trained(opened, Team(), "cpu"), set(folder.names())
+    if held - {ENTITIES, RELATIONS, MANIFEST, MANIFEST + PARTIAL} or (held and not _is_export(folder, held)):
+        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+    folder.write(MANIFEST + PARTIAL, b"An export is writing this folder, or did not finish.\n")
+    folder.remove(MANIFEST)
+    _write(folder, ENTITIES, _entity_rows(opened, trained))
+    _write(folder, RELATIONS, _relation_rows(opened, trained.relations))
+    model, has = trained.model, {"complex": trained.model.is_complex, "reciprocal": opened.config.model.reciprocal}
+    description = {
+        "model": model.name,
+        "epoch": trained.epoch["epoch"],
+        "entities": opened.partitions.entities,
+        "relations": opened.relations,
+        "formula": inspect.getdoc(model),
+        "notes": [note for topic, note in NOTES.items() if has.get(topic, True)],
+        "settings": opened.config.model.model_dump(),
+    }
+    folder.publish_manifest(MANIFEST, FORMAT, description)
+    folder.remove(MANIFEST + PARTIAL)
+    return {"out": str(folder), **description}
+
+
+def _is_export(folder: Folder, held: set[str]) -> bool:
+    return MANIFEST + PARTIAL in held or (MANIFEST in held and b'"formula"' in folder.read(MANIFEST))
+
+
+def _entity_rows(run: Run, trained: Trained) -> Iterator[pa.Table]:
+    batches = (batch for _, batch in vocabulary.scan(run.folder, ENTITIES, "label", "name", "type", "degree"))
+    waiting = pa.Table.from_batches([next(batches)])
+    for _, tables in trained.shards.held():
+        count = len(tables["vector"])
+        while len(waiting) < count:
+            waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(batches)])])
+        yield from _with_parameters(waiting[:count], _parameters(tables))
+        waiting = waiting[count:]
+
+
+def _relation_rows(run: Run, tables: Tables) -> Iterator[pa.Table]:
+    arrays, columns = _parameters(tables), {}
+    rows = len(arrays["weight"])
+    if "vector" in arrays:
+        arrays["components"] = arrays["vector"]
+        arrays["vector"] = arrays["components"][np.arange(rows), arrays["weight"].argmax(axis=1)]
+    else:  # the model has none, but readers may count on the column
+        arrays["vector"] = arrays.get("phase", np.zeros((rows, 0), dtype=np.float32))
+    for name, array in arrays.items():
+        if name.startswith(SHARED):
+            columns[name] = np.broadcast_to(array, (run.relations, *array.shape[1:]))
+        else:
+            columns |= dict(zip((name, f"reciprocal_{name}"), np.split(array, rows // run.relations), strict=False))
+    return _with_parameters(read_table(run.folder, RELATIONS, "label", "triples"), columns)
+
+
+def _parameters(tables: Tables) -> dict[str, np.ndarray]:
+    return {name: table.numpy() for name, table in tables.items() if not name.endswith("_adagrad")}
+
+
+def _with_parameters(labels: pa.Table, arrays: dict[str, np.ndarray]) -> Iterator[pa.Table]:
+    size = max(1, FLOATS_PER_GROUP // sum(array[0].size for array in arrays.values()))
+    for first in range(0, len(labels), size):
+        own = labels[first : first + size]
+        columns = {
+            name: _nested(arrays[name][first : first + size])
+            for name in sorted(arrays, key=lambda n: (n != "vector", n))
+        }
+        yield pa.table(dict(zip(own.column_names, own.columns, strict=True)) | columns)
+
+
+def _nested(array: np.ndarray) -> pa.Array:
+    """A list, or a list of lists, for each row."""
+    values = pa.array(np.ascontiguousarray(array).ravel())
+    for depth in range(array.ndim - 1, 0, -1):
+        offsets = np.arange(np.prod(array.shape[:depth]) + 1, dtype=np.int32) * array.shape[depth]
+        values = pa.ListArray.from_arrays(offsets, values)
+    return values
+
+
+def _write(folder: Folder, name: str, tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with (
+        folder.create(name) as file,
+        pq.ParquetWriter(
+            file, first.schema, use_dictionary=["type"], compression="none", write_statistics=False
+        ) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write(table)

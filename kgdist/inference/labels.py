@@ -1,0 +1,66 @@
+"""A run's entities or relations, by label."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from rapidfuzz import fuzz, process
+
+from kgdist.data import vocabulary
+from kgdist.data.dataset import ENTITIES
+from kgdist.errors import KgdistError
+from kgdist.storage import Folder
+
+KEPT_ROWS = 1 << 19  # a larger vocabulary is read again for each batch of questions
+SUGGESTIONS = 3
+COLUMNS = ("label", "name", "type")
+
+
+class Labels:
+    def __init__(self, folder: Folder, name: str, size: int) -> None:
+        self._folder, self._name, self._is_kept = folder, name, size <= KEPT_ROWS
+
+    def ids(self, labels: pa.Array, origin: str = "") -> np.ndarray:
+        if self._is_kept:
+            ids = np.array([self._index.get(label, vocabulary.ABSENT) for label in labels.to_pylist()], dtype=np.int32)
+        else:
+            ids = vocabulary.find_ids(self._folder, self._name, labels)
+        if len(missing := labels.filter(ids == vocabulary.ABSENT).unique()):
+            label, kind = missing[0].as_py(), "entity" if self._name == ENTITIES else "relation"
+            nearest = ", ".join(self._nearest(label))
+            more = f" {len(missing) - 1:,} more are unknown." if len(missing) > 1 else ""
+            raise KgdistError(
+                f"Unknown {kind} {label[:200]!r}{origin and ' in '}{origin}. The nearest are {nearest}.{more}"
+            )
+        return ids
+
+    def describe(self, ids: np.ndarray) -> list[dict[str, str]]:
+        """The label of each id, with its name and type if it has them."""
+        rows = self._table.take(ids) if self._is_kept else vocabulary.describe(self._folder, self._name, ids, *COLUMNS)
+        return [{key: value for key, value in row.items() if value is not None} for row in rows.to_pylist()]
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return pa.Table.from_batches(
+            batch for _, batch in vocabulary.scan(self._folder, self._name, *COLUMNS)
+        ).combine_chunks()
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {label: id_ for id_, label in enumerate(self._table["label"].to_pylist())}
+
+    def _nearest(self, wanted: str) -> list[str]:
+        """Names count too, since people type those in place of labels."""
+        likeness: dict[int, float] = {}
+        for first, batch in vocabulary.scan(self._folder, self._name, "label", "name"):
+            for column in batch.columns:
+                found = process.extract(
+                    wanted, column.to_pylist(), scorer=fuzz.ratio, processor=_folded, limit=SUGGESTIONS
+                )
+                likeness |= {first + row: max(score, likeness.get(first + row, 0)) for _, score, row in found}
+        rows = self.describe(np.array(sorted(likeness, key=lambda id_: -likeness[id_])[:SUGGESTIONS]))
+        return [repr(row["label"][:200]) + (f" ({row['name'][:200]!r})" if "name" in row else "") for row in rows]
+
+
+def _folded(text: str) -> str:
+    return text[:200].casefold()

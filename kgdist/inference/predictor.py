@@ -1,0 +1,213 @@
+"""A trained model that answers by label."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from kgdist import machine
+from kgdist.data.dataset import COLUMNS, ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples
+from kgdist.data.partitions import Partitions
+from kgdist.data.sources import Source, source_name
+from kgdist.distributed.shards import EntityShards
+from kgdist.distributed.team import Team
+from kgdist.errors import KgdistError, require_positive, unknown
+from kgdist.evaluation.questions import Questions, ask, find_known_answers
+from kgdist.evaluation.scoring import apply, score_triples
+from kgdist.evaluation.trained import Graph, Trained
+from kgdist.inference.labels import Labels
+from kgdist.inference.reading import read_queries, read_triples
+from kgdist.inference.search import blocks, model_scorer, search
+from kgdist.kernels.cpu.membership import TripleSet
+from kgdist.kernels.spec import NONE, KnownAnswers, Side, Tables
+from kgdist.runs.run import Run
+from kgdist.storage import Location
+
+Answer = dict[str, Any]
+
+MOST_KEPT_BYTES = 1 << 28
+
+
+class Predictor:
+    """A run's best epoch, on the CPU. A small entity table stays in memory. A large one is read again, a partition
+    at a time, for each batch of questions.
+
+    `data` is a dataset to take known facts from, by default the run's own.
+    """
+
+    def __init__(self, run: Location, *, data: Location | None = None) -> None:
+        self.run, self._data = Run(run), data
+        trained, count = Trained(self.run, Team(), "cpu"), self.run.partitions.entities
+        self._model, self._relations, self._shards = trained.model, trained.relations, trained.shards
+        self._entities = Labels(self.run.folder, ENTITIES, count)
+        self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations)
+        empty = self._shards.arena
+        if count * sum(4 * table.shape[1:].numel() for table in empty.values()) <= min(
+            MOST_KEPT_BYTES, machine.memory_bytes() / 8
+        ):
+            whole = self._shards.gather(np.arange(count))
+            empty = {name: table[:0] for name, table in whole.items()}
+            self._shards = EntityShards(Team(), Partitions(count, 1), lambda _: whole, empty, self._shards.device)
+
+    def predict(
+        self,
+        *,
+        head: str | None = None,
+        relation: str | None = None,
+        tail: str | None = None,
+        queries: Source = None,
+        header: bool | None = None,
+        top: int = 10,
+        exclude_known: bool = False,
+        of_type: str | None = None,
+    ) -> list[Answer]:
+        """The best answers for the one of `head`, `relation` and `tail` that is left out, best first. Each has its
+        `entity` or `relation`, its `score`, and its `name` and `type` if it has them.
+
+        `queries` is a source of many such questions, and each then comes back with its `answers`.
+        `exclude_known` leaves out the facts of train, valid and test. `of_type` admits only entities of that type.
+        """
+        require_positive(top=top)
+        given = [head, relation, tail]
+        if given.count(None) != (1 if queries is None else 3):
+            raise KgdistError("Give two of --head, --relation and --tail, or else --queries.")
+        if queries is None:
+            table = pa.table(
+                [pa.array([None if v is None else str(v)], pa.large_string()) for v in given], names=COLUMNS
+            )
+        else:
+            table = read_queries(queries, header)
+        triples = self._ids(table, "" if queries is None else source_name(queries, "the queries"))
+        answers: list[list[Answer]] = [[] for _ in triples]
+        is_for_relation = triples[:, RELATION] == NONE
+        if of_type is not None and is_for_relation.any():
+            raise KgdistError("--type is for entities, and a relation is asked for.")
+        for places, answer in (
+            (np.flatnonzero(is_for_relation), self._relations_for),
+            (np.flatnonzero(~is_for_relation), self._ends_for),
+        ):
+            for place, found in zip(
+                places, answer(triples[places], top, exclude_known, of_type) if len(places) else [], strict=True
+            ):
+                answers[place] = found
+        if queries is None:
+            return answers[0]
+        return [row | {"answers": found} for row, found in zip(table.to_pylist(), answers, strict=True)]
+
+    def score(
+        self, triples: Source, *, columns: str | Sequence[str | int] | None = None, header: bool | None = None
+    ) -> list[Answer]:
+        """Each of the triples with its `score`, in their order. With reciprocal relations, the mean of the two."""
+        table = read_triples(triples, columns, header)
+        scores = self._score(self._ids(table, source_name(triples, "the triples")))
+        return table.append_column("score", pa.array(scores, pa.float64())).to_pylist()
+
+    def neighbors(
+        self, entity: str, *, top: int = 10, metric: str = "cosine", of_type: str | None = None
+    ) -> list[Answer]:
+        """The other entities whose vectors are nearest. The `score` is the cosine, or minus the `l2` distance."""
+        require_positive(top=top)
+        if metric not in ("cosine", "l2"):
+            raise unknown("metric", metric, ("cosine", "l2"))
+        ids = self._entities.ids(pa.array([str(entity)]))
+        vector = self._shards.gather(ids)["vector"]
+
+        def scorer(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
+            points = candidates["vector"]
+            scores = (
+                normalize(vector) @ normalize(points).T if metric == "cosine" else -(points - vector).norm(dim=1)[None]
+            )
+            yield np.zeros(1, dtype=int), scores
+
+        itself = KnownAnswers(np.zeros(1, dtype=int), np.ones(1, dtype=int), ids)
+        found = search(self._pieces(), scorer, min(top, self.run.partitions.entities), itself, self._eligible(of_type))
+        return _answers("entity", self._entities, *found)[0]
+
+    def _ends_for(self, triples: Triples, top: int, exclude_known: bool, of_type: str | None) -> list[list[Answer]]:
+        for_head, count = triples[:, HEAD] == NONE, len(triples)
+        side = torch.from_numpy(np.where(for_head, np.int32(Side.HEAD), np.int32(Side.TAIL)))
+        questions = ask(torch.from_numpy(triples), side, self.run.relations, self._model.config.reciprocal)
+        barred = KnownAnswers(*np.zeros((3, count), dtype=int))
+        if exclude_known:
+            both, own = (
+                find_known_answers(triples, self._facts(), self.run.relations),
+                np.arange(count) + count * for_head,
+            )
+            barred = KnownAnswers(both.start[own], both.stop[own], both.entities)
+        scorer = model_scorer(self._model, self._relations, self._shards.gather(questions.known.numpy()), questions)
+        ids, scores = search(
+            self._pieces(), scorer, min(top, self.run.partitions.entities), barred, self._eligible(of_type)
+        )
+        self._rescore(questions, ids, scores)
+        return _answers("entity", self._entities, ids, scores)
+
+    def _rescore(self, questions: Questions, ids: np.ndarray, scores: np.ndarray) -> None:
+        """The search's matrix products round a short distance badly, so the winners get the arithmetic of `score`."""
+        row, column = np.nonzero(scores > -np.inf)
+        if len(row):
+            known, relation, side, _ = (part.numpy()[row] for part in questions)
+            triples = np.stack([known, relation, ids[row, column]], axis=1)
+            triples = np.where(side[:, None] == Side.TAIL, triples, triples[:, ::-1])
+            scores[row, column] = apply(self._model.score, self._shards, self._relations, triples)
+
+    def _relations_for(self, pairs: Triples, top: int, exclude_known: bool, _: str | None) -> list[list[Answer]]:
+        count, answers = self.run.relations, []
+        for block in blocks(np.arange(len(pairs)), 4 * count):
+            triples = np.repeat(pairs[block], count, axis=0)
+            triples[:, RELATION] = np.arange(len(triples)) % count
+            scores = self._score(triples)
+            if exclude_known:
+                asked = TripleSet(triples)
+                known = TripleSet(np.concatenate([facts[asked.contains(facts)] for facts in self._facts()]))
+                scores[known.contains(triples)] = -np.inf
+            best, ids = torch.from_numpy(scores).view(-1, count).topk(min(top, count))
+            answers += _answers("relation", self._relation_labels, ids.numpy(), best.numpy())
+        return answers
+
+    def _score(self, triples: Triples) -> np.ndarray:
+        return score_triples(self._model, self._shards, self._relations, triples)
+
+    def _ids(self, table: pa.Table, origin: str) -> Triples:
+        """NONE where a label is left out."""
+        triples = np.full((len(table), 3), NONE, dtype=np.int32)
+        for labels, columns in ((self._entities, [HEAD, TAIL]), (self._relation_labels, [RELATION])):
+            given = pa.concat_arrays([chunk for column in columns for chunk in table.column(column).chunks])
+            column, row = np.divmod(np.flatnonzero(given.is_valid().to_numpy(zero_copy_only=False)), len(table))
+            triples[row, np.array(columns)[column]] = labels.ids(given.drop_null(), origin)
+        return triples
+
+    def _pieces(self) -> Iterator[tuple[int, Tables]]:
+        return ((int(self._shards.partitions.starts[partition]), tables) for partition, tables in self._shards.held())
+
+    def _facts(self) -> Iterator[Triples]:
+        return self._graph.facts(*SPLITS)
+
+    def _eligible(self, of_type: str | None) -> np.ndarray | None:
+        if of_type is None:
+            return None
+        self.run.require_types()
+        if of_type not in self.run.types:
+            raise unknown("type", of_type, self.run.types)
+        return self._types == self.run.types.index(of_type)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self.run, self._data)
+
+    @cached_property
+    def _types(self) -> np.ndarray:
+        return self.run.entity_types()
+
+
+def _answers(kind: str, labels: Labels, ids: np.ndarray, scores: np.ndarray) -> list[list[Answer]]:
+    """[n, top] -> each row's answers, best first, without those whose score is -inf."""
+    rows = iter(labels.describe(ids.ravel()))
+    answers = [
+        [{kind: (row := next(rows)).pop("label"), "score": score, **row} for score in own] for own in scores.tolist()
+    ]
+    return [sorted((a for a in own if a["score"] > -np.inf), key=lambda a: (-a["score"], a[kind])) for own in answers]

@@ -1,0 +1,52 @@
+import graphs
+import pytest
+
+import kgdist
+from benchmarks.common import measured
+from benchmarks.graphs import imported, power_law
+from kgdist import machine
+
+MB = 2**20
+
+
+def test_a_smaller_container_gets_smaller_groups_and_then_a_refusal(grid, tmp_path, monkeypatch):
+    options = {
+        "data": grid,
+        "model": "transe",
+        "dim": 2**20,
+        "settings": {"batch_size": 1, "negatives.count": 1, "validation.every": 0},
+    }
+    roomy = kgdist.plan(**options)
+    assert (roomy["resident_partitions"], roomy["rounds"], roomy["waiting_on"]) == (16, 1, None)
+    (tmp_path / "job").mkdir()
+    (tmp_path / "own").write_text("0::/job\n")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "own")
+    (tmp_path / "job/memory.max").write_text(f"{int(roomy['worker_memory_mb'] * MB)}\n")
+    tight = kgdist.plan(**options)
+    assert (tight["resident_partitions"] < 16, tight["waiting_on"]) == (True, "disk")
+    assert tight["worker_memory_mb"] <= tight["worker_limit_mb"] < roomy["worker_memory_mb"]
+    (tmp_path / "memory.max").write_text(f"{500 * MB}\n")
+    with pytest.raises(kgdist.KgdistError, match=r"needs at least [\d,]+ MB of memory \(program .*and has 450"):
+        kgdist.train(out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_table_larger_than_a_gpu_waits_on_the_host(tmp_path):
+    data = graphs.import_splits({"train": graphs.at_random(9000, 3000, 2)}, tmp_path, partitions=256)
+    options = {"data": data, "model": "transe", "dim": 2**18, "settings": {"batch_size": 1, "negatives.count": 1}}
+    assert [kgdist.plan(gpu_mb=size, **options)["waiting_on"] for size in (8000, 3000)] == [None, "host"]
+
+
+def test_two_workers_pass_on_about_half_the_table_each_round(grid):
+    plan = kgdist.plan(data=grid, workers=2)
+    assert plan["traffic_per_epoch_mb"]["between_workers"] * MB == pytest.approx(1.5 * 144 * 404, rel=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [(), ("--workers=2",), ("--set=memory.entities_mb=100",)], ids=str)
+def test_the_estimate_is_within_a_fifth_of_the_peak(more, tmp_path):
+    data = imported(power_law(tmp_path / "graph", 1_000_000, 1_000_000, 100, held_out=50))
+    options = "--data", data, "--set=negatives.count=20", *more
+    plan, cost = measured("plan", *options)[0], measured("train", "--out", tmp_path / "run", "--epochs=2", *options)[1]
+    assert plan["worker_memory_mb"] == pytest.approx(cost.peak_mb, rel=0.2)
