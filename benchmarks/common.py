@@ -2,13 +2,17 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import fsspec
+import psutil
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,16 +34,20 @@ class Cost(NamedTuple):
     peak_mb: float  # of the largest process that it waited for
 
 
-def measured(*arguments: object) -> tuple[Any, Cost]:
-    """The result of a kgdist command, and what it took."""
+def measured(*arguments: object, until: Callable[[], bool] | None = None) -> tuple[Any, Cost]:
+    """The result of a kgdist command, and what it took. It is stopped, with no result, once `until` holds."""
     command, began = [sys.executable, "-m", "kgdist", *map(str, arguments), "--json"], time.perf_counter()
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+        while until and not until() and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
+        if until:
+            os.kill(process.pid, signal.SIGTERM)
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        if os.waitstatus_to_exitcode(status) != (128 + signal.SIGTERM if until else 0):
             log.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
-    return json.loads(output), Cost(
+    return json.loads(output or "null"), Cost(
         time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
     )
 
@@ -47,6 +55,11 @@ def measured(*arguments: object) -> tuple[Any, Cost]:
 def split_file(graph: Path, split: str) -> Path:
     """A graph is a folder with train.tsv, valid.tsv and test.tsv, compressed or not."""
     return next(graph.glob(f"{split}.*"), None) or sys.exit(f"{graph} has no {split}.tsv")
+
+
+def plain_copy(source: Path, target: Path) -> None:
+    with fsspec.open(source, compression="infer") as file:
+        target.write_bytes(file.read())
 
 
 def import_graph(graph: Path, out: Path) -> Path:
@@ -60,5 +73,6 @@ def print_row(cells: Iterable[object]) -> None:
 
 
 def print_header(*titles: str) -> None:
+    print()
     print_row(titles)
     print("|" + "---|" * len(titles), flush=True)

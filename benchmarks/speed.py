@@ -1,60 +1,104 @@
-"""Training speed beside PyTorch-BigGraph, on the same cores in the same run.
+"""Training speed beside the peers, on the same cores in the same run.
 
-python -m benchmarks.speed GRAPH
+python -m benchmarks.speed FB15K [--pbg ENVIRONMENT] [--dglke ENVIRONMENT] [--only A B models]
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
+from typing import Any
 
-from benchmarks import pbg
 from benchmarks.common import ROOT, import_graph, kgdist, print_header, print_row, split_file
-from kgdist.config import read_settings
-from kgdist.distributed.team import Team
+from benchmarks.peers import dglke, fast_transx, pbg
+from kgdist import machine
+from kgdist.config import Settings, read_settings
+from kgdist.data.dataset import Dataset
 from kgdist.models import configure
 
 SHARED_NEGATIVES = ROOT / "configs/bench/shared-negatives.yaml"
 ONE_NEGATIVE = ROOT / "configs/bench/one-negative.yaml"
+WORKLOAD_A: dict[str, Settings] = {name: {"model.name": name} for name in ("distmult", "complex", "transe", "rotate")}
+WORKLOAD_A |= {
+    "transe l1": {"model.name": "transe", "model.distance": "l1"},
+    "transr": {"model.name": "transr", "model.dim": 100},
+}
 
 
-def steady(rates: list[float]) -> float:
-    """In thousands. The first epoch, which may compile or warm caches, is left out."""
-    return median(rates[1:]) / 1000
-
-
-def kgdist_rate(config: Path, dataset: Path, *options: object) -> float:
+def train(config: Path, dataset: Path, settings: Settings) -> list[dict[str, Any]]:
+    """The last stage's epochs but the first, which may compile or warm caches."""
     with tempfile.TemporaryDirectory() as out:
+        options = (f"--set={key}={value}" for key, value in settings.items())
         history = kgdist("train", config, "--data", dataset, "--out", out, *options)["history"]
-    return steady([epoch["queries"] / epoch["seconds"] for epoch in history])
+    return [epoch for epoch in history if epoch["stage"] == history[-1]["stage"]][1:]
+
+
+def rate(epochs: list[dict[str, Any]]) -> float:
+    return median(epoch["queries"] / epoch["seconds"] for epoch in epochs)
+
+
+def compare(case: str, peers: list[float | None], ours: float) -> None:
+    best = max(filter(None, peers), default=None)
+    cells = (f"{value / 1000:,.{int(value < 10_000)}f}" if value else "" for value in (*peers, ours))
+    print_row([case, *cells, f"{ours / best:,.1f}x" if best else ""])
+
+
+def workload_a(arguments: argparse.Namespace, dataset: Path, folder: Path) -> None:
+    print_header("Workload A", "DGL-KE", "PyTorch-BigGraph", "kgdist", "Ratio")
+    cores, triples = machine.cores(), split_file(arguments.graph, "train")
+    (peer := pbg.Pbg(arguments.pbg, folder / "pbg", cores)).import_triples(triples)
+    for case, settings in WORKLOAD_A.items():
+        config = configure(read_settings(SHARED_NEGATIVES) | settings)
+        peers = [
+            arguments.dglke and dglke.rate(arguments.dglke, triples, case, config, cores, folder / "dglke"),
+            max(peer.rates(case, pbg.like(config), epochs=2)) if case in pbg.FORMULAS else None,
+        ]
+        compare(case, peers, rate(train(SHARED_NEGATIVES, dataset, settings | {"epochs": 4})))
+
+
+def workload_b(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
+    print_header("Workload B", "Fast-TransX", "kgdist", "Ratio")
+    for name in fast_transx.EPOCHS:
+        config, programs = configure(read_settings(ONE_NEGATIVE) | {"model.name": name}), os.environ.get("FAST_TRANSX")
+        peer = (
+            fast_transx.rate(Path(programs), Dataset(dataset), config, machine.cores(), folder / "ids")
+            if programs
+            else None
+        )
+        compare(name, [peer], rate(train(ONE_NEGATIVE, dataset, {"model.name": name})))
+
+
+def models(_: argparse.Namespace, dataset: Path, __: Path) -> None:
+    print_header("Model", "Components a relation", "Workload A", "Time, over the plain model's")
+    for plain, mixture in (("transe", "transg"), ("transr", "ctransr")):
+        settings = {"model.dim": 200 if plain == "transe" else 100, "model.pretrain_epochs": 2, "epochs": 8}
+        base, own = (train(SHARED_NEGATIVES, dataset, settings | {"model.name": name}) for name in (plain, mixture))
+        seconds = [mean(epoch["seconds"] for epoch in epochs) for epochs in (base, own)]  # revisions included
+        components = own[-1]["components"] / Dataset(dataset).relations
+        print_row(
+            [
+                mixture,
+                f"{components:.2f}",
+                f"{own[0]['queries'] / seconds[1] / 1000:,.0f}",
+                f"{seconds[1] / seconds[0]:.2f}",
+            ]
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv, such as FB15K")
+    tables = {"A": workload_a, "B": workload_b, "models": models}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
     parser.add_argument("--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made")
+    parser.add_argument("--dglke", type=Path, help=dglke.__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     arguments = parser.parse_args()
-    environment, cores = (arguments.pbg or pbg.install()).absolute(), Team().threads()
-
+    print(f"Thousand queries a second on {machine.cores()} cores")
     with tempfile.TemporaryDirectory() as name:
         dataset = import_graph(arguments.graph, Path(name, "dataset"))
-        print(f"Workload A on {cores} cores, thousand queries a second\n")
-        print_header("Model", "PyTorch-BigGraph", "kgdist", "Ratio", f"kgdist --workers {cores}", "Ratio")
-        for model in pbg.FORMULAS:
-            config = configure(read_settings(SHARED_NEGATIVES) | {"model.name": model})
-            peer = steady(
-                pbg.rates(environment, split_file(arguments.graph, "train"), config, cores, Path(name, model))
-            )
-            ours = [kgdist_rate(SHARED_NEGATIVES, dataset, "--model", model, "--workers", n) for n in (1, cores)]
-            print_row(
-                [model, f"{peer:,.0f}", *(cell for rate in ours for cell in (f"{rate:,.0f}", f"{rate / peer:.1f}x"))]
-            )
-
-        print("\nWith no peer, one worker, thousand queries a second\n")
-        print_header("Model", "Workload A", "Workload B")
-        for model in ("transe", "transg", "transr"):
-            rates = (kgdist_rate(config, dataset, "--model", model) for config in (SHARED_NEGATIVES, ONE_NEGATIVE))
-            print_row([model, *(f"{rate:,.0f}" for rate in rates)])
+        for table in arguments.only:
+            tables[table](arguments, dataset, Path(name))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """The docs' examples run, and their tables are true."""
 
+import gzip
 import json
 import re
+import shutil
 from pathlib import Path
 
+import graphs
 import pytest
+from hosts import Job
 
 import kgdist
 from benchmarks import papers, papers_page
@@ -15,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def settings_page():
-    """What docs/settings.md must say. `python -m tests.test_docs` rewrites it."""
+    """What docs/settings.md must say. `PYTHONPATH=. python tests/test_docs.py` rewrites it."""
 
     def rows(section, prefix):
         for name, field in type(section).model_fields.items():
@@ -67,6 +71,34 @@ def test_the_example_model_trains_sharded_and_evaluates(grid, tmp_path, monkeypa
     monkeypatch.setitem(MODELS, "pairre", scope["PairRE"])
     kgdist.train(data=grid, out=tmp_path, model="pairre", settings={"memory.entities_mb": 0.015})
     assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.5
+
+
+def hetionet_or_a_likeness(folder):
+    """The published files if they are beside this checkout, and else small ones of their form."""
+    names = "hetionet-edges-5k.sif.gz", "hetionet-nodes.tsv.gz"
+    if (real := ROOT.parent / "shared/data/real").exists():
+        return [shutil.copy(real / name, folder) for name in names]
+    compounds, diseases = [f"Compound::{i}" for i in range(60)], [f"Disease::DOID:{10760 + i}" for i in range(9)]
+    edges = [(c, "CtD", d) for i, c in enumerate(compounds) for j, d in enumerate(diseases) if i % 3 == j % 3]
+    nodes = [(label, label.lower(), label.partition(":")[0]) for label in compounds + diseases]
+    for name, rows in zip(
+        names, ([("source", "metaedge", "target"), *edges], [("id", "name", "kind"), *nodes]), strict=True
+    ):
+        (folder / name).write_bytes(gzip.compress(graphs.tsv(rows).encode()))
+
+
+@pytest.mark.slow
+def test_the_tutorial_and_the_faiss_example(tmp_path, monkeypatch):
+    hetionet_or_a_likeness(tmp_path)
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    output = Job("bash", "-ec", script).succeed()
+    assert len(re.findall(r"^\S+\tCompound::", output, re.MULTILINE)) == 10
+    assert (tmp_path / "report.html").exists()
+
+    scope = {}
+    exec(re.search(r"```python\n(import faiss.*?)```", (ROOT / "docs/using.md").read_text(), re.DOTALL)[1], scope)
+    assert scope["nearest"] == [answer["entity"] for answer in kgdist.neighbors("run", "Disease::DOID:10763", top=5)]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -40,7 +40,7 @@ def report(run: Location, *, out: Location, data: Location | None = None, limit:
         summary=summary,
         triples=graph.dataset.triples,
         curves=curves(summary["history"]),
-        metrics=split and evaluate(run, data=data, split=split, limit=limit),
+        metrics=split and evaluate(run, data=data, split=split, limit=limit, typed=opened.config.negatives.by_type),
         relations=sorted(relations, key=lambda relation: -relation["triples"]),
         colours=COLOURS,
     )

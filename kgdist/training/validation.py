@@ -30,7 +30,9 @@ class Validator:
     @cached_property
     def _ranker(self) -> Ranker:
         triples = self._dataset.sample("valid", self._config.validation.limit)
-        return Ranker(triples, self._facts(), self._dataset.relations, self._config.model.reciprocal)
+        # A model that has met only negatives of the right type cannot be judged against the others.
+        types = self._dataset.entity_types if self._config.negatives.by_type else None
+        return Ranker(triples, self._facts(), self._dataset.relations, self._config.model.reciprocal, types)
 
     @cached_property
     def _examples(self) -> Labelled:

@@ -1,0 +1,1 @@
+"""Runs other trainers, each from an environment of its own."""

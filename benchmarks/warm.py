@@ -1,0 +1,51 @@
+"""A warm start after a graph has grown by 5%, beside a cold run. Its old run saw all but a random 5% of train.
+
+python -m benchmarks.warm GRAPH [--models NAME ...]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.common import import_graph, kgdist, print_header, print_row, split_file
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
+    parser.add_argument("--models", nargs="+", default=["transg", "complex"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        new = import_graph(arguments.graph, folder / "new")
+        kgdist("split", split_file(arguments.graph, "train"), "--valid=0", "--test=0", "--out", folder / "all")
+        triples = pq.read_table(folder / "all/train.parquet")
+        pq.write_table(triples.filter(np.random.default_rng(0).random(len(triples)) < 1 / 1.05), folder / "old.parquet")
+        kgdist(
+            "import",
+            "--train",
+            folder / "old.parquet",
+            "--valid",
+            split_file(arguments.graph, "valid"),
+            "--out",
+            folder / "old",
+        )
+
+        def train(model: str, title: str, data: Path, *options: object) -> tuple[int, str]:
+            epoch = kgdist(
+                "train", "--data", data, "--out", (run := folder / model / title), "--model", model, *options
+            )["best"]["epoch"]
+            return epoch, f"{kgdist('evaluate', run, '--data', new)['filtered']['mrr']:.4f}"
+
+        print_header("Model", "Old run's test MRR", "Cold: best epoch", "MRR", "Warm: epochs", "MRR")
+        for model in arguments.models:
+            old, cold = train(model, "old", folder / "old"), train(model, "cold", new)
+            warm = train(model, "warm", new, "--init-from", folder / model / "old", "--epochs", max(1, cold[0] // 5))
+            print_row([model, old[1], *cold, *warm])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Two workers of one core each beside one, on a generated graph with hubs, and where their time goes.
+
+python -m benchmarks.workers
+"""
+
+import os
+import tempfile
+import timeit
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks import graphs
+from benchmarks.common import kgdist, print_header, print_row
+from kgdist.distributed.actor import relation_actor
+from kgdist.distributed.store import Change, Patch
+
+PHASES = ("loading", "exchange", "actor", "waiting")
+
+
+def merge_seconds(workers: int, relations: int = 14_824, floats: int = 400) -> tuple[float, float]:
+    """The MB that the actor gets when every worker has touched every relation, and the time of that merge."""
+    tables = {"vector": np.ones((relations, floats), np.float32), "vector_adagrad": np.ones(relations, np.float32)}
+    rows = np.arange(relations)
+    changes = [Change(Patch(rows, {name: t.copy() for name, t in tables.items()}), rows + 1) for _ in range(workers)]
+    with relation_actor(tables, workers, patience=60) as actor:
+        times = timeit.repeat(lambda: actor.merge(changes), number=1, repeat=5)
+    return workers * tables["vector"].nbytes / 1e6, median(times)
+
+
+def main() -> None:
+    cores, alone = sorted(os.sched_getaffinity(0)), None
+    with tempfile.TemporaryDirectory() as name:
+        dataset = graphs.imported(graphs.power_law(Path(name, "graph"), 3_000_000, 300_000, 1000))
+        print_header("Workers", "Thousand queries/s", "Ratio", *PHASES)
+        for workers in (1, 2):
+            os.sched_setaffinity(0, cores[:workers])
+            options = "--epochs=3", "--set=validation.every=0", "--set=checkpoint.every=3", f"--workers={workers}"
+            epochs = kgdist("train", "--data", dataset, "--out", Path(name, str(workers)), *options)["history"][1:]
+            seconds = sum(epoch["seconds"] for epoch in epochs)
+            rate = sum(epoch["queries"] for epoch in epochs) / seconds
+            shares = (sum(epoch["seconds_in"][phase] for epoch in epochs) / seconds for phase in PHASES)
+            print_row(
+                [
+                    workers,
+                    f"{rate / 1000:,.0f}",
+                    f"{rate / (alone := alone or rate):.2f}",
+                    *(f"{s:.1%}" for s in shares),
+                ]
+            )
+    print("\nThe actor merges {:,.0f} MB from 8 workers in {:.2f} s.".format(*merge_seconds(8)))
+
+
+if __name__ == "__main__":
+    main()
