@@ -119,10 +119,9 @@ def page(records: Records) -> str:
         for model in MAIN
         if (name := f"tuned/{model}-fb15k") in records
     )
-    threads = " or ".join(map(str, sorted({record["threads"] for record in records.values()})))
     return "".join(
         [
-            INTRODUCTION.format(threads="one core" if threads == "1" else f"{threads} cores"),
+            INTRODUCTION,
             ranking("Link prediction on WN18", names("wn18")),
             ranking("Link prediction on FB15K", names("fb15k")),
             table("FB15K by category: filtered Hits@10", ("Run", *CATEGORIES), categories),

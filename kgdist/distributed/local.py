@@ -20,7 +20,7 @@ import torch.distributed as dist
 
 from kgdist.distributed.meeting import form_group
 from kgdist.distributed.supervisor import kill_sessions
-from kgdist.distributed.team import PeerLost, Team
+from kgdist.distributed.team import Team, raise_first_cause
 from kgdist.errors import Fault, KgdistError
 
 T = TypeVar("T")
@@ -55,9 +55,7 @@ def launch_local(work: Callable[[Team], T], workers: int, patience: float) -> T:
         finally:
             _end(processes)
         outcomes = [_read_outcome(folder, rank, code) for rank, code in enumerate(codes)]
-    failures = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    if failures:
-        raise min(failures, key=lambda failure: isinstance(failure, PeerLost))
+    raise_first_cause(outcomes)
     return outcomes[0]
 
 
@@ -65,7 +63,7 @@ def _read_outcome(folder: Path, rank: int, code: int | None) -> Any:
     if (folder / str(rank)).exists():
         return pickle.loads((folder / str(rank)).read_bytes())
     if code is None:
-        return PeerLost(f"Worker {rank} was stopped.")
+        return None  # it was stopped for another's failure
     cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
     return Fault(f"Worker {rank} {cause}." + (" It may have run out of memory." if code == -signal.SIGKILL else ""))
 

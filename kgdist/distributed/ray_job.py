@@ -10,7 +10,7 @@ from typing import Any
 import ray
 
 from kgdist.config import Config
-from kgdist.distributed.team import PeerLost, Team
+from kgdist.distributed.team import Team, raise_first_cause
 from kgdist.errors import Fault, KgdistError
 
 
@@ -66,8 +66,7 @@ def launch_on_ray(work: Callable[[Team], Any], config: Config) -> Any:
             ),
         ).fit()
     outcomes = ray.get(mailbox.collect.remote())
-    if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]:
-        raise min(failures, key=lambda failure: isinstance(failure, PeerLost))
+    raise_first_cause(outcomes.values())
     if len(outcomes) < config.workers:
         raise Fault(f"Ray Train gave up after {config.restarts} restarts. Its log, above, has the cause.")
     return outcomes[0]

@@ -22,10 +22,11 @@ def open_replica(team: Team, tables: Tables, device: torch.device) -> Iterator["
     with ExitStack() as stack:
         store = None
         if team.is_leader:
+            patience = 0.8 * team.patience  # so that the others hear why, before they give up on the leader
             store = (
                 RelationStore(arrays)
                 if team.size == 1
-                else stack.enter_context(relation_actor(arrays, team.size, team.patience))
+                else stack.enter_context(relation_actor(arrays, team.size, patience))
             )
         yield Replica(team, store, {name: table.to(device) for name, table in tables.items()})
 

@@ -46,6 +46,12 @@ def in_waves(moves: list[Move]) -> list[list[Move]]:
     return list(waves.values())
 
 
+def _joined(parts: list[Tables]) -> Tables:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: torch.cat([part[name].to(table.device) for part in parts]) for name, table in parts[0].items()}
+
+
 class EntityShards:
     def __init__(
         self,
@@ -109,6 +115,18 @@ class EntityShards:
                 yield partition, self._slot(partition)
             elif self._owner.get(partition, partition % self.team.size) == self.team.rank:
                 yield (partition, self._shelf.peek(partition) if partition in self._owner else self._source(partition))
+
+    def pieces(self, rows: int) -> Iterator[tuple[int, Tables]]:
+        """This worker's entities with each piece's first id. Neighbouring partitions join, up to that many rows."""
+        starts, waiting, first = self.partitions.starts.tolist(), list[Tables](), 0
+        for partition, tables in self.held():
+            if waiting and (partition != first + len(waiting) or starts[partition + 1] - starts[first] > rows):
+                yield starts[first], _joined(waiting)
+                waiting = []
+            first = first if waiting else partition
+            waiting.append(tables)
+        if waiting:
+            yield starts[first], _joined(waiting)
 
     def gather(self, ids: np.ndarray) -> Tables:
         """Some entities' rows, less the optimiser's, wherever they are. All workers call this with the same ids."""

@@ -5,7 +5,7 @@ Control and host tensors go over gloo, and tensors on GPUs over NCCL. Every work
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -25,6 +25,12 @@ PATIENCE = 600.0  # seconds, unless the setting `timeout` says otherwise
 
 class PeerLost(Fault):
     """Another worker stopped. Its own error, if it has one, says more."""
+
+
+def raise_first_cause(outcomes: Iterable[Any]) -> None:
+    """If any workers ended in errors, raise the one that the others followed from."""
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
+        raise min(failures, key=lambda failure: isinstance(failure, PeerLost))
 
 
 class Team:

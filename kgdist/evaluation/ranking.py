@@ -12,12 +12,14 @@ from kgdist.distributed.shards import EntityShards
 from kgdist.errors import KgdistError
 from kgdist.evaluation.questions import ask_both_sides, find_known_answers
 from kgdist.evaluation.scoring import NOT_FINITE
+from kgdist.kernels.free import FreeKernels
 from kgdist.kernels.selection import Engine
 from kgdist.kernels.spec import Formula, FreeFormula, Kernels, KnownAnswers, Tables
 
 Metrics = dict[str, float]
 
 QUERY_FLOATS_AT_ONCE = 1 << 24
+CANDIDATES_AT_ONCE = 1 << 14
 
 
 class Ranks(NamedTuple):
@@ -28,8 +30,8 @@ class Ranks(NamedTuple):
 
 
 def summarise(ranks: np.ndarray) -> Metrics:
-    hits = {f"hits_at_{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), "mean_rank": float(ranks.mean()), **hits}
+    hits = {f"hits_at_{k}": int(np.count_nonzero(ranks <= k)) / ranks.size for k in (1, 3, 10)}
+    return {"mrr": float((1 / ranks).sum()) / ranks.size, "mean_rank": float(ranks.sum()) / ranks.size, **hits}
 
 
 class Ranker:
@@ -79,20 +81,21 @@ class Ranker:
         self, kernels: Kernels, shards: EntityShards, relations: Tables, places: np.ndarray, eligible: np.ndarray | None
     ) -> np.ndarray:
         """[n, 2] see `Kernels.count_rivals`."""
-        asked, device, starts = self._questions.take(places), shards.device, shards.partitions.starts
+        asked, device = self._questions.take(places), shards.device
         both = shards.gather(np.concatenate([asked.known, asked.answer]))
         known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
         queries = kernels.ask(relations, known, asked.relation.to(device).long(), asked.side.to(device))
         scores = kernels.answer_scores(queries, relations, answers)
         filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
-        if eligible is not None:
-            filters, starts = _among(filters, eligible), eligible.searchsorted(starts)
+        filters = filters if eligible is None else _among(filters, eligible)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
-        for partition, tables in shards.held():
-            first, stop = starts[partition : partition + 2].tolist()
-            rows = slice(None) if eligible is None else eligible[first:stop] - shards.partitions.starts[partition]
-            if first < stop:
-                candidates = {name: table[rows].to(device) for name, table in tables.items()}
+        # Each call costs the fused kernels a pass over the queries. A free formula broadcasts, and needs small pieces.
+        for first, tables in shards.pieces(0 if isinstance(kernels, FreeKernels) else CANDIDATES_AT_ONCE):
+            if eligible is not None:
+                low, high = eligible.searchsorted([first, first + len(tables["vector"])]).tolist()
+                first, tables = low, {name: table[eligible[low:high] - first] for name, table in tables.items()}
+            if len(tables["vector"]):
+                candidates = {name: table.to(device) for name, table in tables.items()}
                 own += kernels.count_rivals(queries, relations, scores, candidates, first, filters)
         return shards.team.sum(own).cpu().numpy()
 

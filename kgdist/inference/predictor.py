@@ -125,7 +125,9 @@ class Predictor:
             yield np.zeros(1, dtype=int), scores
 
         itself = KnownAnswers(np.zeros(1, dtype=int), np.ones(1, dtype=int), ids)
-        found = search(self._pieces(), scorer, min(top, self.run.partitions.entities), itself, self._eligible(of_type))
+        found = search(
+            self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), itself, self._eligible(of_type)
+        )
         return _answers("entity", self._entities, *found)[0]
 
     def _ends_for(self, triples: Triples, top: int, exclude_known: bool, of_type: str | None) -> list[list[Answer]]:
@@ -141,7 +143,7 @@ class Predictor:
             barred = KnownAnswers(both.start[own], both.stop[own], both.entities)
         scorer = model_scorer(self._model, self._relations, self._shards.gather(questions.known.numpy()), questions)
         ids, scores = search(
-            self._pieces(), scorer, min(top, self.run.partitions.entities), barred, self._eligible(of_type)
+            self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), barred, self._eligible(of_type)
         )
         self._rescore(questions, ids, scores)
         return _answers("entity", self._entities, ids, scores)
@@ -180,9 +182,6 @@ class Predictor:
             column, row = np.divmod(np.flatnonzero(given.is_valid().to_numpy(zero_copy_only=False)), len(table))
             triples[row, np.array(columns)[column]] = labels.ids(given.drop_null(), origin)
         return triples
-
-    def _pieces(self) -> Iterator[tuple[int, Tables]]:
-        return ((int(self._shards.partitions.starts[partition]), tables) for partition, tables in self._shards.held())
 
     def _facts(self) -> Iterator[Triples]:
         return self._graph.facts(*SPLITS)

@@ -1,4 +1,4 @@
-"""A worker's part in revising components: it samples its triples, and says which rule the store should apply."""
+"""A worker's part in components: it routes and samples its triples, and says which rule the store should apply."""
 
 from functools import partial
 
@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, reverse
+from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples, reverse
 from kgdist.distributed.shards import EntityShards
 from kgdist.kernels.free.rows import for_each_triple
-from kgdist.kernels.spec import Tables
+from kgdist.kernels.spec import NONE, Chunks, Side, Tables
 from kgdist.meanings.clustering import cluster
 from kgdist.meanings.components import Rule, Sample
 from kgdist.meanings.restaurant import chinese_restaurant
@@ -77,12 +77,33 @@ class Mixture:
         if self._config.reciprocal:
             triples = np.concatenate([triples, reverse(triples, self._relations)])
         relation, ends, births = triples[:, RELATION], triples[:, [HEAD, TAIL]], np.zeros(len(triples))
-        weights = relations["weight"].cpu().numpy()[relation]
-        component, has_choice = weights.argmax(axis=1), np.count_nonzero(weights, axis=1) > 1
-        if has_choice.any():
-            component[has_choice] = for_each_triple(self._model.route, shards.arena, relations, triples[has_choice])
+        component = _components(self._model, shards.arena, relations, triples)
         if isinstance(self._model, TransG) and self._form != "default":
             chance = partial(self._model.birth_chance, concentration=self._concentration)
             births = for_each_triple(chance, shards.arena, relations, triples) / np.minimum(self._share[relation], 1)
         vectors = shards.arena.get("anchor", shards.arena["vector"])[ends].cpu().numpy()
         return [Sample(relation, component, shards.ids(ends), vectors, births)]
+
+
+def route(chunks: Chunks, model: Model, entities: Tables, relations: Tables) -> None:
+    """Fill in the component of each query whose relation the model routes."""
+    routed = model.routed(relations)
+    if routed is None or not routed.any():
+        return
+    weights, rows = relations["weight"], chunks.relation.flatten()
+    chunks.component.view(-1)[:] = weights.argmax(-1).where(routed, NONE).index_select(0, rows)
+    has_choice = (routed & ((weights > 0).sum(-1) > 1)).index_select(0, rows) & (chunks.known.flatten() != NONE)
+    places = has_choice.nonzero()[:, 0]
+    known, relation, side, answer = (part.flatten().index_select(0, places).cpu().numpy() for part in chunks[:4])
+    triples = np.where(side == Side.TAIL, [known, relation, answer], [answer, relation, known]).T
+    components = torch.from_numpy(_components(model, entities, relations, triples))
+    chunks.component.view(-1)[places] = components.to(chunks.component)
+
+
+def _components(model: Model, entities: Tables, relations: Tables, triples: Triples) -> np.ndarray:
+    """[n] the one that each triple belongs to. Most relations have only one, and need no arithmetic."""
+    weights, relation = relations["weight"].cpu().numpy(), triples[:, RELATION]
+    component, has_choice = weights.argmax(axis=1)[relation], (np.count_nonzero(weights, axis=1) > 1)[relation]
+    if has_choice.any():
+        component[has_choice] = for_each_triple(model.route, entities, relations, triples[has_choice])
+    return component

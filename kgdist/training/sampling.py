@@ -7,9 +7,7 @@ from torch import Tensor
 from kgdist.config import Config
 from kgdist.data.dataset import HEAD, RELATION, TAIL
 from kgdist.evaluation.questions import Questions, ask, ask_both_sides
-from kgdist.kernels.free.rows import for_each_triple
-from kgdist.kernels.spec import NONE, Chunks, Formula, FreeFormula, Side, Tables
-from kgdist.models.base import Model
+from kgdist.kernels.spec import NONE, Chunks, Formula, FreeFormula, Side
 from kgdist.training.dice import Dice
 from kgdist.training.loading import Resident
 
@@ -83,18 +81,6 @@ class Sampler:
         )
         order = questions.new_full((len(keys) + int(padding.sum()),), NONE).index_copy_(0, places, questions)
         return dice.shuffled(order.view(-1, self._chunk_size))
-
-
-def route(chunks: Chunks, model: Model, entities: Tables, relations: Tables) -> None:
-    """Fill in the component of each query whose relation the model routes."""
-    routed = model.routed(relations)
-    if routed is not None and routed.any():
-        chosen = (routed[chunks.relation] & (chunks.known != NONE)).nonzero(as_tuple=True)
-        triples = torch.stack([part[chosen] for part in (chunks.known, chunks.relation, chunks.answer)], dim=1)
-        if len(triples):
-            triples = triples.where(chunks.side[chosen][:, None] == Side.TAIL, triples.flip(1))
-            components = for_each_triple(model.route, entities, relations, triples.cpu().numpy())
-            chunks.component[chosen] = torch.from_numpy(components).to(chunks.component)
 
 
 def _draw_filtered(resident: Resident, column: Tensor, answers: Tensor, dice: Dice) -> Tensor:

@@ -20,8 +20,8 @@ from kgdist.randomness import Purpose, stream
 from kgdist.training.dice import Dice
 from kgdist.training.feeder import Feeder, Turn
 from kgdist.training.loading import Resident
-from kgdist.training.mixture import Mixture
-from kgdist.training.sampling import Sampler, route
+from kgdist.training.mixture import Mixture, route
+from kgdist.training.sampling import Sampler
 
 
 class Diverged(KgdistError):

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator, Formula, Projection, Queries, Tables
 
+ROWS_IN_CACHE = 512
+
 
 def compare_pairs(comparator: Comparator, a: Tensor, b: Tensor) -> Tensor:
     """The dot product, or minus a distance, of vectors [..., D] that broadcast."""
@@ -70,7 +72,11 @@ def project(formula: Formula, relations: Tables, relation: Tensor, entities: Ten
 
 def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor) -> Queries:
     """Queries from known entities [n, D], relation rows [n] and sides [n]."""
-    # In float64, so that the rounded result does not depend on how many rows share a product.
-    known = project(formula, relations, relation, known.double()).float()
-    vectors = formula.operator(known[:, None], formula.vectors(relations)[relation], side[:, None, None])
+    if formula.is_projected:  # in float64, so that the rounded result does not depend on how many rows share a product
+        known = project(formula, relations, relation, known.double()).float()
+    table = formula.vectors(relations)
+    vectors = known.new_empty(len(known), table.shape[1], known.shape[1])
+    size = len(known) if known.is_cuda else ROWS_IN_CACHE
+    for out, own, rows, sides in zip(*(part.split(size) for part in (vectors, known, relation, side)), strict=True):
+        out[:] = formula.operator(own[:, None], table[rows], sides[:, None, None])
     return Queries(vectors, relation)
