@@ -70,7 +70,7 @@ def check_kernels(device: torch.device) -> bool:
     print_header("Comparator", "Projection", "Loss", "Components", "Error in training", "Ranks that differ")
     errors = []
     for formula, loss, components, dim in cases:
-        kernels, recipe = TritonKernels(formula, "tf32"), build_model(Config()).recipe._replace(loss=loss, margin=0.7)
+        kernels, recipe = TritonKernels(formula, "tf32"), build_model(Config()).recipe()._replace(loss=loss, margin=0.7)
         errors.append(agreement.training_error(kernels, formula, recipe, (21, 70, components, dim), str(device)))
         errors.append(agreement.ranking_error(kernels, formula, components, dim, str(device)))
         print_row(
@@ -114,7 +114,7 @@ def triples_per_second(
     def train(own: torch.Tensor) -> None:
         for span in Resident(dice.shuffled(own), None, pool, None).spans(-(-steps // config.merge_steps)):
             chunks = sampler.chunks(span, model.training_formula, nowhere, dice)
-            if not np.isfinite(kernels.train(model.recipe, entities, relations, chunks, config.chunks_per_step)):
+            if not np.isfinite(kernels.train(model.recipe(), entities, relations, chunks, config.chunks_per_step)):
                 sys.exit(f"The loss of {name} is not finite.")
 
     train(triples[: 4 * work.batch])

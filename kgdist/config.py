@@ -70,6 +70,10 @@ class OptimizerConfig(Section):
     learning_rate: float = Field(
         0.4, ge=0, description="For gradients summed over the batch. By default 0.07 under L1, 0.003 for SGD."
     )
+    decay: float = Field(
+        1.0, gt=0, le=1, description="Multiplies the rate at each epoch of a stage after `decay_after`."
+    )
+    decay_after: int = Field(10, ge=0, description="Epochs at the full rate.")
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
     matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 

@@ -29,7 +29,7 @@ class Patient(fsspec.AbstractFileSystem):
 
     def __init__(self, inner: fsspec.AbstractFileSystem) -> None:
         super().__init__()
-        self.protocol = inner.protocol
+        self.protocol, inner.retries = inner.protocol, 1
         for name in _CALLS:
             setattr(self, name, _repeated(getattr(inner, name), inner.unstrip_protocol, name == "put_file"))
 

@@ -37,7 +37,7 @@ def test_autograd_on_the_score_takes_the_steps_of_the_fused_kernels(name, loss):
         del tables[1]["vector"]
         tables[1]["phase_adagrad"] = tables[1]["phase_adagrad"][:, 0]
     free, fused = (
-        trained(k, model.recipe, tables, chunks, 2) for k in (FreeKernels(model), CpuKernels(model.formula, 1))
+        trained(k, model.recipe(), tables, chunks, 2) for k in (FreeKernels(model), CpuKernels(model.formula, 1))
     )
     torch.testing.assert_close(free, fused, rtol=1e-3, atol=1e-4)
 
@@ -56,7 +56,7 @@ def paper_model(**settings):
     model, rng = build_model(config), np.random.default_rng(0)
     entities, relations = model.new_entities(3, rng), model.new_relations(np.ones(1), rng)
     relations["vector"][:], relations["weight"][:] = 1, 0.5
-    return model, model.recipe, entities, relations
+    return model, model.recipe(), entities, relations
 
 
 @pytest.mark.parametrize(("log_odds", "moves"), [(1.6, True), (1.8, False)])

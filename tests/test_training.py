@@ -110,6 +110,14 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     assert train(data, tmp_path / "run", epochs=300, settings=settings)["history"] == result["history"]
 
 
+def test_the_rate_decays_only_after_its_epoch(grid, tmp_path):
+    settings = {"optimizer": {"decay": 1e-12, "decay_after": 2}, "validation.every": 0}
+    train(grid, tmp_path / "decayed", model="transe", epochs=4, settings=settings)
+    train(grid, tmp_path / "short", model="transe", epochs=2)
+    decayed, short = (graphs.parameters(tmp_path / name)[0]["vector"] for name in ("decayed", "short"))
+    np.testing.assert_allclose(decayed, short, atol=1e-7)
+
+
 def test_validation_agrees_with_evaluate(grid, tmp_path):
     assert train(grid, tmp_path)["best"]["valid"] == kgdist.evaluate(tmp_path, split="valid")["filtered"]
 

@@ -1,6 +1,7 @@
-model: {name: ctransr, dim: 50, init_scale: 0.01, pretrain_epochs: 4}
-epochs: 4
-optimizer: {matrix_scale: 0.1}
-penalty: {weight: 0.003}
+model: {name: ctransr, distance: l1, init_scale: 0.001, max_norm: 1, pretrain_epochs: 10, alpha: 0.1}
+epochs: 2
+loss: {margin: 1}
+negatives: {count: 200, own_entity: true}
+optimizer: {learning_rate: 0.05, matrix_scale: 0.01}
 validation: {every: 1, metric: accuracy}
 checkpoint: {every: 10}

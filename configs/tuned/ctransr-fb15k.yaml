@@ -1,7 +1,6 @@
-model: {name: ctransr, dim: 200, pretrain_epochs: 14}
-epochs: 5
-loss: {margin: 1}
+model: {name: ctransr, dim: 128, pretrain_epochs: 10}
+epochs: 12
 negatives: {count: 200}
-optimizer: {matrix_scale: 0.01}
+optimizer: {learning_rate: 0.5, decay: 0.75, decay_after: 6}
 validation: {every: 0}
 checkpoint: {every: 10}

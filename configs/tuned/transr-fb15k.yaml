@@ -1,7 +1,7 @@
-model: {name: transr, dim: 200, pretrain_epochs: 25}
+model: {name: transr, dim: 200, pretrain_epochs: 16}
 epochs: 12
 loss: {margin: 1}
 negatives: {count: 200}
-optimizer: {matrix_scale: 0.01}
-validation: {every: 4, metric: hits_at_10}
+optimizer: {learning_rate: 0.5, matrix_scale: 0.01, decay: 0.85, decay_after: 6}
+validation: {every: 6, metric: hits_at_10}
 checkpoint: {every: 10}

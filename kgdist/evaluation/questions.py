@@ -45,7 +45,7 @@ def find_known_answers(asked: Triples, facts: Iterable[Triples], relations: int)
     """The answers among `facts` to the questions of `ask_both_sides`. The facts stream past, and are not kept."""
 
     def keyed(triples: Triples) -> tuple[np.ndarray, np.ndarray]:
-        questions = ask_both_sides(torch.tensor(triples), relations, reciprocal=True)
+        questions = ask_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal=True)
         return (questions.known.long() * (2 * relations) + questions.relation).numpy(), questions.answer.numpy()
 
     keys, key_of_question = np.unique(keyed(asked)[0], return_inverse=True)

@@ -48,7 +48,7 @@ class Ranker:
         reciprocal: bool,
         types: np.ndarray | None = None,
     ) -> None:
-        self._questions = ask_both_sides(torch.tensor(triples), relations, reciprocal)
+        self._questions = ask_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
         self._order = np.lexsort([self._questions.side, self._questions.relation])
         self._known, self._types = find_known_answers(triples, facts, relations), types
 

@@ -113,9 +113,9 @@ class Model(ABC):
         """The stages of a run that starts from an older one."""
         return [Stage(self, epochs)]
 
-    @property
-    def recipe(self) -> Recipe:
+    def recipe(self, epoch: int = 1) -> Recipe:
         loss, optimizer, penalty = self.whole_config.loss, self.whole_config.optimizer, self.whole_config.penalty
+        rate = optimizer.learning_rate * optimizer.decay ** max(0, epoch - optimizer.decay_after)
         return Recipe(
             loss=Loss[loss.name.upper()],
             margin=USUAL_MARGINS[loss.name] if loss.margin is None else loss.margin,
@@ -123,9 +123,9 @@ class Model(ABC):
             penalty=Penalty[penalty.name.upper()],
             penalty_weight=penalty.weight,
             adagrad=optimizer.name == "adagrad",
-            entity_rate=optimizer.learning_rate,
-            relation_rate=optimizer.learning_rate * optimizer.relation_scale,
-            matrix_rate=optimizer.learning_rate * optimizer.matrix_scale,
+            entity_rate=rate,
+            relation_rate=rate * optimizer.relation_scale,
+            matrix_rate=rate * optimizer.matrix_scale,
             max_norm=self.config.max_norm or inf,
             projection_weight=penalty.constraints,
         )

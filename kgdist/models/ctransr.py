@@ -54,9 +54,8 @@ class CTransR(TransR):
         """New entities get their anchors once an epoch has put them in place."""
         return [Stage(self, epochs, "anchors", prepared_before=2)]
 
-    @property
-    def recipe(self) -> Recipe:
-        return super().recipe._replace(tie_weight=self.config.alpha)
+    def recipe(self, epoch: int = 1) -> Recipe:
+        return super().recipe(epoch)._replace(tie_weight=self.config.alpha)
 
     @property
     def ranking_formula(self) -> FreeFormula:

@@ -13,7 +13,7 @@ from kgdist.distributed.replica import Replica
 from kgdist.errors import KgdistError
 from kgdist.kernels.free import one_thread
 from kgdist.kernels.selection import Engine
-from kgdist.kernels.spec import Formula, Tables
+from kgdist.kernels.spec import Formula, Recipe, Tables
 from kgdist.meanings.components import Sample
 from kgdist.models.base import Model, Preparation
 from kgdist.randomness import Purpose, stream
@@ -90,7 +90,9 @@ class Trainer:
             for span in resident.spans(spans)[tally.span :] if spans else []:
                 if len(span.triples):
                     rng = self._random(Purpose.NEGATIVES, *turn[:3], self.team.rank, tally.span)
-                    self._train_span(model, span, irreflexive, Dice(rng, self.engine.device), tally)
+                    self._train_span(
+                        model, model.recipe(epoch), span, irreflexive, Dice(rng, self.engine.device), tally
+                    )
                 self.replica.merge(model.training_formula)
                 tally.span += 1
                 after_span(sum(sizes) * self.config.negatives.sides / spans)
@@ -114,14 +116,16 @@ class Trainer:
                 f"Start again with an optimizer.learning_rate below {self.config.optimizer.learning_rate:g}."
             )
 
-    def _train_span(self, model: Model, span: Resident, irreflexive: torch.Tensor, dice: Dice, tally: Tally) -> None:
+    def _train_span(
+        self, model: Model, recipe: Recipe, span: Resident, irreflexive: torch.Tensor, dice: Dice, tally: Tally
+    ) -> None:
         formula, entities, relations = model.training_formula, self.shards.arena, self.replica.tables
         with self.team.phase("training"):
             chunks = self._sampler.chunks(span, formula, irreflexive, dice)
             if isinstance(formula, Formula):
                 route(chunks, model, entities, relations)
             kernels, steps = self._kernels(model), self.config.chunks_per_step
-            tally.loss += kernels.train(model.recipe, entities, relations, chunks, steps)
+            tally.loss += kernels.train(recipe, entities, relations, chunks, steps)
             tally.queries += self.replica.note_uses(chunks)
 
     def _sample(self, turn: Turn, resident: Resident) -> list[Sample]:
