@@ -186,9 +186,13 @@ def test_a_cut_link(length, rng, site):
     wait_for_a_moment(bucket, rng)
     hosts[1].link("down")
     if length == "lasting":
-        assert all(job.wait() for job in jobs)
-        assert re.search(r"Error: Worker 0 .* worker 1 \(transg epoch \d+", jobs[0].log)
+        assert jobs[0].wait()
+        for rank, job in enumerate(jobs):
+            error = rf"Error: Worker {rank} .* worker {1 - rank}|Error: Could not reach s3"
+            until(lambda error=error, job=job: re.search(error, job.log))
+        assert re.search(r"worker 1 \(transg epoch \d+", jobs[0].log)
         hosts[1].link("up")
+        assert jobs[1].wait()  # torchrun itself waits on its socket until then
         jobs = start_torchrun(hosts, bucket)
     else:
         time.sleep(3 + 4 * rng.random())
