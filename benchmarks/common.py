@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import fsspec
-import psutil
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,25 +33,36 @@ def kgdist(*arguments: object) -> Any:
 class Cost(NamedTuple):
     seconds: float
     processor_seconds: float
-    peak_mb: float  # of the largest process that it waited for
+    peak_mb: float  # of the command or its largest worker, without Ray
 
 
 def measured(*arguments: object, until: Callable[[], bool] | None = None) -> tuple[Any, Cost]:
     """The result of a kgdist command, and what it took. It is stopped, with no result, once `until` holds."""
     command, began = [sys.executable, "-m", "kgdist", *map(str, arguments), "--json"], time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
-        while until and not until() and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.1)
-        if until:
-            os.kill(process.pid, signal.SIGTERM)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) != (128 + signal.SIGTERM if until else 0):
-            log.seek(0)
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process, peak, looks = subprocess.Popen(command, stdout=output, stderr=log), 0.0, count()
+        is_stopped = False
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if next(looks) % 10 == 0:
+                peak = max(peak, _peak_mb(process.pid))
+                if until and not is_stopped and (is_stopped := until()):
+                    os.kill(process.pid, signal.SIGTERM)
+            time.sleep(0.02)
+        seconds, (_, status, usage) = time.perf_counter() - began, ended
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0), log.seek(0)
+        if process.returncode != (128 + signal.SIGTERM) * is_stopped:
             sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
-    return json.loads(output or "null"), Cost(
-        time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-    )
+        return json.loads(output.read() or "null"), Cost(seconds, usage.ru_utime + usage.ru_stime, peak)
+
+
+def _peak_mb(pid: int) -> float:
+    """From Linux's high-water marks. The usage that `wait4` gives would count this process's memory too."""
+    marks = [0]
+    with suppress(OSError):
+        for own in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+            marks += map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{own}/status").read_text()))
+    return max(marks) / 1024
 
 
 def split_file(graph: Path, split: str) -> Path:

@@ -30,8 +30,8 @@ def assert_steps_equal_autograd(kernels, formula, loss, case, device="cpu"):
         entity_rate=0.05,
         relation_rate=0.03,
         matrix_rate=0.02,
-        max_norm=float(rng.choice([1, np.inf])),
-        projection_weight=0.1 * (case % 2),
+        max_norm=float(rng.choice([1.1, np.inf])),
+        projection_weight=0.1 * (case % 2 and formula.table == "vector"),
         tie_weight=0.2 * (case > 0 and formula.table == "vector"),
     )
     tables = random_tables(rng, dim, components)

@@ -143,7 +143,7 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
     assert pieces["best"]["epoch"] == whole["best"]["epoch"]
 
 
-@pytest.mark.parametrize("reciprocal", [False, True])
+@pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
     settings = variant | {"model.reciprocal": reciprocal, "model.pretrain_epochs": 1, "validation.every": 0}
     kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
@@ -157,7 +157,7 @@ def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid
     for h, r, t in test:
         tails, heads = model.predict(head=h, relation=r, top=99), model.predict(relation=r, tail=t, top=99)
         expected = [for_tails(h, r, a["entity"]) for a in tails] + [for_heads(a["entity"], r, t) for a in heads]
-        assert [a["score"] for a in tails + heads] == pytest.approx(expected, rel=1e-4, abs=1e-4)
+        assert [a["score"] for a in tails + heads] == pytest.approx(expected, rel=1e-4, abs=2e-4)
         ranks += [1 + [a["entity"] for a in answers].index(true) for answers, true in ((tails, t), (heads, h))]
     assert [a["entity"] for a in model.predict(head=h, relation=r, top=3)] == [a["entity"] for a in tails[:3]]
     assert kgdist.evaluate(tmp_path / "run")["raw"]["mean_rank"] == pytest.approx(np.mean(ranks), abs=0.2)

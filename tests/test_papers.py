@@ -140,8 +140,8 @@ def test_clustering_finds_far_clouds(method, count):
 
 @pytest.mark.parametrize("name", ["transh", "transr"])
 def test_soft_constraints_hold_the_norms_down(name, grid, tmp_path):
-    lengths = []
-    for weight in (0, 1):
+    lengths, tilts = [], []
+    for weight in (0, 1, 30):
         kgdist.train(
             data=grid,
             out=tmp_path / str(weight),
@@ -152,8 +152,9 @@ def test_soft_constraints_hold_the_norms_down(name, grid, tmp_path):
         )
         entities, relations = graphs.parameters(tmp_path / str(weight))
         lengths.append(np.linalg.norm(entities["vector"] @ relations.get("matrix", np.eye(16)), axis=-1).mean())
+        vectors = relations["vector"][:, 0]
+        tilts.append(np.mean((vectors * relations.get("normal", 0)).sum(1) ** 2 / (vectors**2).sum(1)))
     assert lengths[1] < 1.2 < lengths[0]
     if name == "transh":
         np.testing.assert_allclose(np.linalg.norm(relations["normal"], axis=1), 1, rtol=1e-5)
-        vectors = relations["vector"][:, 0]
-        assert np.median(np.abs((vectors * relations["normal"]).sum(1)) / np.linalg.norm(vectors, axis=1)) < 0.2
+        assert tilts[2] < tilts[1] / 2

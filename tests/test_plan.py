@@ -44,7 +44,11 @@ def test_two_workers_pass_on_about_half_the_table_each_round(grid):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("more", [(), ("--workers=2",), ("--set=memory.entities_mb=100",)], ids=str)
+@pytest.mark.parametrize(
+    "more",
+    [(), *(pytest.param((o,), marks=pytest.mark.exhaustive) for o in ("--workers=2", "--set=memory.entities_mb=100"))],
+    ids=str,
+)
 def test_the_estimate_is_within_a_fifth_of_the_peak(more, tmp_path):
     data = imported(power_law(tmp_path / "graph", 1_000_000, 1_000_000, 100, held_out=50))
     options = "--data", data, "--set=negatives.count=20", *more

@@ -47,7 +47,7 @@ def test_each_triple_is_trained_exactly_once(partitions, workers, capacity, seed
 
 @pytest.mark.parametrize(("workers", "order"), [(1, 1), (2, 2), (3, 3), (4, 4), (8, 8)])
 def test_with_room_each_worker_takes_one_line(workers, order):
-    assert choose_order(64, workers, capacity=64) == order
+    assert choose_order(64, workers, capacity=64) == choose_order(1024, workers, capacity=1024) == order
 
 
 @pytest.mark.parametrize(("workers", "keeps"), [(1, False), (2, False), (3, True)])

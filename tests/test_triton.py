@@ -24,14 +24,14 @@ from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty
 gpu = pytest.importorskip("kgdist.kernels.gpu", reason="Triton is not installed", exc_type=ModuleNotFoundError)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # conftest.py turns the interpreter on
 OPERATORS = (translate, multiply, complex_multiply, rotate)
+SLOW, SLOWER = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.exhaustive]
+EFFORT = (SLOWER, SLOW, [], SLOW, SLOWER, SLOWER)  # by shape
 pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]  # NumPy, in masked lanes
 
 
 @pytest.mark.parametrize("loss", Loss, ids=lambda loss: loss.name)
 @pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
-@pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=() if c == 2 else pytest.mark.slow) for c in range(len(SHAPES))]
-)
+@pytest.mark.parametrize("case", [pytest.param(c, marks=EFFORT[c]) for c in range(len(SHAPES))])
 def test_steps_equal_autograd(comparator, loss, case):
     formula = formula_of(OPERATORS[(comparator + loss) % 4], comparator, Projection((case + loss) % 3))
     assert_steps_equal_autograd(

@@ -26,6 +26,8 @@ OPTIONS = (
     "validation.patience=0",
 )
 EPOCHS = 12
+# One model for each way that relation tables are merged.
+EFFORT = {"ctransr": ()} | dict.fromkeys(("sme", "transh", "rotate"), pytest.mark.slow)
 
 
 @pytest.fixture
@@ -101,6 +103,7 @@ def test_a_killed_worker_is_named_and_torchrun_resumes_to_the_same_bits(endless,
     assert graphs.checkpoint_bytes(tmp_path) == graphs.checkpoint_bytes(unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
 def test_workers_and_ray_end_with_the_command(how, endless, tmp_path):
     family = wait_for_an_epoch(endless)
@@ -110,6 +113,7 @@ def test_workers_and_ray_end_with_the_command(how, endless, tmp_path):
     assert kgdist.evaluate(tmp_path)["triples"] == 40
 
 
+@pytest.mark.slow
 def test_three_workers_with_partitions_on_disk_continue_a_run_of_one(grid, tmp_path):
     options = {"data": grid, "out": tmp_path, "model": "transr", "dim": 32}
     settings = {"model.pretrain_epochs": 3, "batch_size": 50}
@@ -124,7 +128,7 @@ def test_three_workers_with_partitions_on_disk_continue_a_run_of_one(grid, tmp_p
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in ("ctransr", "sme") else pytest.mark.slow) for name in MODELS]
+    "name", [pytest.param(name, marks=EFFORT.get(name, [pytest.mark.slow, pytest.mark.exhaustive])) for name in MODELS]
 )
 def test_every_model_learns_on_two_workers(name, grid, tmp_path):
     settings = {"batch_size": 100, "model.pretrain_epochs": 4, "validation.every": 0}
@@ -132,6 +136,7 @@ def test_every_model_learns_on_two_workers(name, grid, tmp_path):
     assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.25  # chance is 0.07
 
 
+@pytest.mark.slow
 def test_idle_workers_finish(tmp_path):
     data = graphs.import_splits({"train": [("a", "r", "b")], "valid": [("b", "r", "a")]}, tmp_path / "data")
     result = kgdist.train(data=data, out=tmp_path / "run", dim=4, epochs=3, workers=3)

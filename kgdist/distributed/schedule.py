@@ -83,4 +83,5 @@ def choose_order(partitions: int, workers: int, capacity: int) -> int | None:
 
     fitting = [order for order in orders(partitions, workers) if largest_group(partitions, order) <= capacity]
     best = max(map(busy, fitting), default=0)
-    return next((order for order in fitting if busy(order) >= NEARLY_AS_BUSY * best), None)
+    good = [order for order in fitting if busy(order) >= NEARLY_AS_BUSY * best]
+    return workers if workers in good else min(good, default=None)

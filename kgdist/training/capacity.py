@@ -19,7 +19,7 @@ from kgdist.runs.saver import BUFFER_BYTES
 
 MB = 2**20
 # Measured: Python with torch, Numba and Arrow loaded; Ray's client in the leader; Ray's own processes.
-PROGRAM, RAY_CLIENT, RAY = 400 * MB, 60 * MB, 600 * MB
+PROGRAM, RAY_CLIENT, RAY = 450 * MB, 60 * MB, 600 * MB
 CUDA_ON_HOST, CUDA_ON_DEVICE = 1500 * MB, 1000 * MB  # not measured
 USABLE = 0.9  # of a machine's memory
 

@@ -11,6 +11,7 @@ import torch
 from kgdist.data.dataset import Dataset
 from kgdist.distributed.schedule import largest_group, plan_epoch
 from kgdist.models import build_model
+from kgdist.models.base import Model
 from kgdist.storage import Location
 from kgdist.training.api import gather_settings, resolve_config
 from kgdist.training.capacity import MB, RAY, USABLE, Needs, Placement, Room, place
@@ -40,12 +41,17 @@ def plan(
     has_gpus = resolved.device != "cpu" and torch.cuda.device_count() >= local
     room = Room.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
     room = room._replace(device=USABLE * gpu_mb * MB) if gpu_mb else room
-    placement, needs = place(built, dataset, count, room), Needs(built, dataset, count, room.device > 0)
+    return estimate(built, dataset, count, room)
+
+
+def estimate(model: Model, dataset: Dataset, workers: int, room: Room) -> dict[str, Any]:
+    placement, needs = place(model, dataset, workers, room), Needs(model, dataset, workers, room.device > 0)
     host, device, partitions = needs.host(placement), needs.device(placement), dataset.partitions
-    rounds, traffic = _traffic(needs, placement)
+    rounds, merges, traffic = _traffic(needs, placement)
     return {
-        "workers": count,
+        "workers": workers,
         "rounds": rounds,
+        "merges": merges,
         "partitions": partitions.count,
         "resident_partitions": largest_group(partitions.count, placement.order),
         "waiting_on": placement.shelf if placement.order > 1 else None,
@@ -54,20 +60,20 @@ def plan(
         "worker_limit_mb": room.host / MB,
         "device_memory_mb": sum(device.values()) / MB,
         "device_memory_parts_mb": _in_mb(device),
-        "ray_memory_mb": (RAY + 2 * needs.relations) * (count > 1) / MB,
+        "ray_memory_mb": (RAY + 2 * needs.relations) * (workers > 1) / MB,
         "disk_mb": _in_mb(
             {
                 "checkpoint": needs.table + needs.relations,
                 "run": KEPT_CHECKPOINTS * (needs.table + needs.relations),
-                "spill_per_worker": needs.table / count * (placement.shelf == "disk" and placement.order > 1),
+                "spill_per_worker": needs.table / workers * (placement.shelf == "disk" and placement.order > 1),
             }
         ),
         "traffic_per_epoch_mb": _in_mb(traffic),
     }
 
 
-def _traffic(needs: Needs, placement: Placement) -> tuple[int, dict[str, float]]:
-    """An epoch's rounds, and its bytes over all workers, counted on the schedule of a second epoch."""
+def _traffic(needs: Needs, placement: Placement) -> tuple[int, int, dict[str, float]]:
+    """An epoch's rounds and merges, and its bytes over all workers, counted on the schedule of a second epoch."""
     dataset, config, workers, rng = needs.dataset, needs.config, needs.workers, np.random.default_rng(0)
     first, second = (plan_epoch(dataset.partitions.count, workers, placement.order, rng) for _ in range(2))
     owner, resident = dict[int, int](), dict[int, int]()
@@ -81,12 +87,16 @@ def _traffic(needs: Needs, placement: Placement) -> tuple[int, dict[str, float]]
             longest = max(group.count(dataset.bucket_sizes) for group in round_)
             merges += ceil(longest / (config.batch_size * config.merge_steps))
         owner, resident = owner | wanted, wanted
-    return len(second), {
-        "between_workers": sent * needs.partition,
-        "from_shelves": fetched * needs.partition,
-        "triples": 0 if placement.keeps_triples else read * needs.triple,
-        "relations_at_most": 2 * merges * workers * needs.relations * (workers > 1),
-    }
+    return (
+        len(second),
+        merges,
+        {
+            "between_workers": sent * needs.partition,
+            "from_shelves": fetched * needs.partition,
+            "triples": 0 if placement.keeps_triples else read * needs.triple,
+            "relations_at_most": 2 * merges * workers * needs.relations * (workers > 1),
+        },
+    )
 
 
 def _in_mb(sizes: Mapping[str, float]) -> dict[str, float]:
