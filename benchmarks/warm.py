@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.common import import_graph, kgdist, print_header, print_row, split_file
 
+FALLING_RATE = "--set=optimizer={decay: 0.6, decay_after: 1}"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -38,13 +40,15 @@ def main() -> None:
             epoch = kgdist(
                 "train", "--data", data, "--out", (run := folder / model / title), "--model", model, *options
             )["best"]["epoch"]
-            return epoch, f"{kgdist('evaluate', run, '--data', new)['filtered']['mrr']:.4f}"
+            return epoch, f"{kgdist('evaluate', run)['filtered']['mrr']:.4f}"
 
-        print_header("Model", "Old run's test MRR", "Cold: best epoch", "MRR", "Warm: epochs", "MRR")
+        print_header("Model", "Cold: best epoch", "Test MRR", "Warm: epochs", "Test MRR", "With a falling rate")
         for model in arguments.models:
-            old, cold = train(model, "old", folder / "old"), train(model, "cold", new)
-            warm = train(model, "warm", new, "--init-from", folder / model / "old", "--epochs", max(1, cold[0] // 5))
-            print_row([model, old[1], *cold, *warm])
+            kgdist("train", "--data", folder / "old", "--out", folder / model / "old", "--model", model)
+            cold = train(model, "cold", new)
+            start = "--init-from", folder / model / "old", "--epochs", max(1, cold[0] // 5)
+            warm, falling = train(model, "warm", new, *start), train(model, "falling", new, *start, FALLING_RATE)
+            print_row([model, *cold, *warm, falling[1]])
 
 
 if __name__ == "__main__":
