@@ -47,7 +47,6 @@ def measure(millions: int, folder: Path) -> None:
         cost,
         f"{epoch['queries'] / epoch['seconds'] / 1000:,.0f}k queries/s; planned {planned:,.0f} MB",
     )
-    print(epoch["seconds_in"])
     show(millions, "evaluate", measured("evaluate", run)[1])
     show(millions, "predict", measured("predict", run, "--head=7", "--relation=3", "--exclude-known")[1])
     show(millions, "export", measured("export", run, "--out", folder / "export")[1])

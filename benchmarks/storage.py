@@ -12,7 +12,14 @@ from benchmarks import graphs, s3
 from benchmarks.common import kgdist, print_header, print_row
 
 DELAY_SECONDS = 0.02
-OPTIONS = ("--model=transe", "--epochs=3", "--set=validation.every=0", "--set=negatives.count=200")
+# Only the last epoch is saved: the server runs on the same cores, and taking in a checkpoint would slow the next.
+OPTIONS = (
+    "--model=transe",
+    "--epochs=2",
+    "--set=checkpoint.every=2",
+    "--set=validation.every=0",
+    "--set=negatives.count=200",
+)
 CASES = {"one worker, triples kept": (), "two workers, triples streamed": ("--workers=2", "--set=memory.triples_mb=0")}
 
 
@@ -29,7 +36,7 @@ def main() -> None:
             histories = [
                 kgdist("train", "--data", data, "--out", out, *OPTIONS, *options)["history"] for data, out in places
             ]
-            for title, epochs in (("first", slice(1)), ("later", slice(1, None))):
+            for title, epochs in (("first", slice(1)), ("second", slice(1, None))):
                 local, remote = (mean(epoch["seconds"] for epoch in history[epochs]) for history in histories)
                 print_row([case, title, f"{local:.1f}", f"{remote:.1f}", f"{remote / local:.2f}"])
 

@@ -97,6 +97,10 @@ class Folder:
             return self.fs.cat_file(self.path(name))
         return None
 
+    def size(self, name: str) -> int:
+        with reading(f"{self}/{name}"):
+            return self.fs.size(self.path(name))
+
     def read_manifest(self, name: str, newest: int) -> dict[str, Any]:
         """A JSON file that states its format, from 1 to `newest`."""
         try:
@@ -112,8 +116,9 @@ class Folder:
         return manifest
 
     @contextmanager
-    def parquet(self, name: str, **options: Any) -> Iterator[pq.ParquetFile]:
-        with reading(f"{self}/{name}"), self.fs.open(self.path(name), "rb", cache_type="none") as file:
+    def parquet(self, name: str, size: int | None = None, **options: Any) -> Iterator[pq.ParquetFile]:
+        """Read by range. Knowing the file's `size` saves a request."""
+        with reading(f"{self}/{name}"), self.fs.open(self.path(name), "rb", cache_type="none", size=size) as file:
             yield pq.ParquetFile(
                 file, **{"pre_buffer": not self.is_local, "page_checksum_verification": True} | options
             )

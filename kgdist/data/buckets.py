@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from kgdist.arrays import concatenated_ranges
 from kgdist.data.dataset import COLUMNS, Dataset, train_file
+from kgdist.storage import reading
 
 REMOTE_READERS = 16
 
@@ -20,7 +21,7 @@ class BucketReader:
         self.dataset, self._keeps = dataset, keeps
         self._columns = [*COLUMNS, "weight"] if dataset.is_weighted else list(COLUMNS)
         self._kept: dict[int, np.ndarray] = {}
-        self._footers: dict[int, pq.FileMetaData] = {}
+        self._footers: dict[int, tuple[int, pq.FileMetaData]] = {}  # with the size of the file
 
     def read(self, partitions: Sequence[int]) -> np.ndarray:
         """The buckets among some ascending partitions, by head and then tail.
@@ -41,7 +42,7 @@ class BucketReader:
         rows = concatenated_ranges((sizes.cumsum() - sizes)[tails], sizes[tails])
         if self._keeps:
             if head not in self._kept:
-                self._kept[head] = self._row_groups(head, list(range(-(-sizes.sum() // size))))
+                self._kept[head] = self._whole_file(head)
             self._kept[head].take(rows, axis=0, out=out, mode="clip")
         else:
             group, offset = np.divmod(rows, size)
@@ -49,10 +50,21 @@ class BucketReader:
             found = self._row_groups(head, group[begins].tolist())
             found.take((begins.cumsum() - 1) * size + offset, axis=0, out=out, mode="clip")
 
+    def _whole_file(self, head: int) -> np.ndarray:
+        folder, name = self.dataset.folder, train_file(head)
+        with reading(f"{folder}/{name}"):
+            file = pq.ParquetFile(pa.BufferReader(folder.read(name)), page_checksum_verification=True)
+            return self._decode(head, file, range(file.num_row_groups))
+
     def _row_groups(self, head: int, groups: list[int]) -> np.ndarray:
-        with self.dataset.folder.parquet(train_file(head), metadata=self._footers.get(head)) as file:
-            if file.metadata.num_rows != self.dataset.bucket_sizes[head].sum():
-                raise pa.ArrowInvalid("it does not match the dataset's index. Import it again.")
-            self._footers[head] = file.metadata
-            table = file.read_row_groups(groups, self._columns, use_threads=False)
+        folder, name = self.dataset.folder, train_file(head)
+        size, footer = self._footers.get(head) or (folder.size(name), None)
+        with folder.parquet(name, size, metadata=footer) as file:
+            self._footers[head] = size, file.metadata
+            return self._decode(head, file, groups)
+
+    def _decode(self, head: int, file: pq.ParquetFile, groups: Sequence[int]) -> np.ndarray:
+        if file.metadata.num_rows != self.dataset.bucket_sizes[head].sum():
+            raise pa.ArrowInvalid("it does not match the dataset's index. Import it again.")
+        table = file.read_row_groups(groups, self._columns, use_threads=False)
         return np.stack([table[column].to_numpy().view(np.int32) for column in self._columns], axis=1)

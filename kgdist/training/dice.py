@@ -26,5 +26,5 @@ class Dice:
 
     def shuffled(self, rows: Tensor) -> Tensor:
         if self._generator is None:
-            return rows.index_select(0, torch.from_numpy(self._rng.permutation(len(rows))))
+            return torch.from_numpy(rows.numpy().take(self._rng.permutation(len(rows)), axis=0))
         return rows.index_select(0, torch.randperm(len(rows), generator=self._generator, device=self.device))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kgdist.config import NegativesConfig
 from kgdist.data.buckets import BucketReader
-from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset
+from kgdist.data.dataset import HEAD, TAIL, Dataset
 from kgdist.distributed.courier import upload
 from kgdist.distributed.schedule import Group
 from kgdist.distributed.shards import Layout
@@ -61,9 +61,10 @@ def load_round(reader: BucketReader, negatives: NegativesConfig, group: Group, l
         if by_bucket.any():
             rows[:, column] += torch.from_numpy(by_bucket).to(device).repeat_interleave(lengths, output_size=len(rows))
     arena_rows = int(first_rows.max(initial=0)) + partitions.largest
-    for column, limit in ((HEAD, arena_rows), (RELATION, dataset.relations), (TAIL, arena_rows)):
-        if len(rows) and not (rows[:, column].min() >= 0 and rows[:, column].max() < limit):  # no kernel checks
-            raise KgdistError(f"The triples of {dataset.folder} do not match its index. Import it again.")
+    # The kernels check no bounds. A weight's bits are never negative either.
+    limits = rows.new_tensor([arena_rows, dataset.relations, arena_rows])
+    if len(rows) and (rows.min() < 0 or (rows[:, :3].amax(0) >= limits).any()):
+        raise KgdistError(f"The triples of {dataset.folder} do not match its index. Import it again.")
 
     facts = TripleSet(rows[:, :3].contiguous().cpu().numpy()) if negatives.kind == "filtered" else None
     if group.shares > 1:
