@@ -20,7 +20,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
 def test_an_installed_copy_imports_trains_and_evaluates(source, tmp_path):
     copy, environment = tmp_path / "copy", tmp_path / "environment"
     shutil.copytree(ROOT / "kgdist", copy / "kgdist", ignore=shutil.ignore_patterns("__pycache__"))

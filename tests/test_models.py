@@ -143,7 +143,7 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
     assert pieces["best"]["epoch"] == whole["best"]["epoch"]
 
 
-@pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=[pytest.mark.slow, pytest.mark.exhaustive]), True])
 def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
     settings = variant | {"model.reciprocal": reciprocal, "model.pretrain_epochs": 1, "validation.every": 0}
     kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
