@@ -15,9 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kgdist import KgdistError, import_triples
+from kgdist import KgdistError, import_triples, split
+from kgdist.data import staging
 from kgdist.data.dataset import Dataset
-from kgdist.data.staging import Staging
+from kgdist.data.encoding import Encoding
 
 TRIPLES = sorted(graphs.at_random(40, 9, 2))
 TSV = graphs.tsv(TRIPLES)
@@ -215,10 +216,21 @@ def test_an_interrupted_import_does_not_look_whole_and_can_be_repeated(tmp_path,
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Staging, "held_out_table", full_disk)
+        patch.setattr(Encoding, "held_out_table", full_disk)
         with pytest.raises(KgdistError, match="No space left"):
             import_triples(graphs.table(TRIPLES), out=tmp_path)
     with pytest.raises(KgdistError, match="did not finish"):
         Dataset(tmp_path)
     import_triples(graphs.table(TRIPLES), out=tmp_path, partitions=2)
     assert graphs.stored_triples(tmp_path) == TRIPLES
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [import_triples, split])
+def test_a_graph_larger_than_the_memory_limit_goes_through(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "MEMORY_LIMIT", "200MB")
+    monkeypatch.setattr(staging, "MOST_THREADS", 2)
+    ids = np.random.default_rng(0).integers([10**6, 100, 10**6], size=(4_000_000, 3))
+    labels = np.array([f"http://example.org/resource/{i}" for i in range(10**6)], dtype=object)
+    table = pa.table([pa.array(labels).take(column) for column in ids.T], names=["head", "relation", "tail"])
+    assert sum(command(table, out=tmp_path)["triples"].values()) == len(np.unique(ids @ [10**8, 10**6, 1]))

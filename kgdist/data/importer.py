@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 from kgdist.data import dataset
 from kgdist.data.benchmarks import fetch_benchmark
 from kgdist.data.columns import ReadOptions, parse_columns
+from kgdist.data.encoding import Encoding
 from kgdist.data.entities import read_entities
-from kgdist.data.partitions import MAX_PARTITIONS, Partitions, default_partition_count
+from kgdist.data.partitions import MAX_PARTITIONS
 from kgdist.data.sources import Source, list_files, source_name
 from kgdist.data.staging import Staging, open_staging
 from kgdist.errors import KgdistError
 from kgdist.storage import Folder, Location, writing
 
-MAX_ENTITIES = 2**31 - 1
 SMALLEST_ROW_GROUP, LARGEST_ROW_GROUP = 1 << 12, 1 << 18
 
 
@@ -67,43 +67,39 @@ def import_triples(
         if not (train_rows := staging.count("raw_train")):
             raise KgdistError(f"{source_name(train, 'Train')} holds no triples.")
         staging.refuse_hidden_headers()
-        count, relations = staging.find_vocabularies()
-        if count > MAX_ENTITIES:
-            raise KgdistError(f"The graph has {count:,} entities, and the limit is {MAX_ENTITIES:,}.")
-        layout = Partitions(count, min(count, partitions or default_partition_count(count)))
-        staging.encode(layout)
+        encoding = Encoding(staging, partitions)
         for described, has_types in ((names, False), (entities, True)):
             if described is not None:
-                staging.add_names(source_name(described, "The table of entities"), read_entities(described, has_types))
-        summary = _summarise(staging, layout, relations, train_rows)
+                encoding.add_names(source_name(described, "The table of entities"), read_entities(described, has_types))
+        summary = _summarise(staging, encoding, train_rows)
         if not folder.has(dataset.MANIFEST):
             with writing(str(folder)):
-                _write(staging, folder, summary)
+                _write(encoding, folder, summary)
         elif dataset.Dataset(out).fingerprint != summary["fingerprint"]:
             raise KgdistError(f"{folder} holds another dataset, which runs may need. Give --out a new folder.")
     return summary
 
 
-def _summarise(staging: Staging, layout: Partitions, relations: int, train_rows: int) -> dict[str, Any]:
-    findings = {split: staging.findings(split) for split in dataset.SPLITS[1:]}
+def _summarise(staging: Staging, encoding: Encoding, train_rows: int) -> dict[str, Any]:
+    findings = {split: encoding.findings(split) for split in dataset.SPLITS[1:]}
     triples = {"train": staging.count("train")} | {split: found.pop("triples") for split, found in findings.items()}
     return {
-        "entities": layout.entities,
-        "relations": relations,
+        "entities": encoding.partitions.entities,
+        "relations": encoding.relations,
         "triples": triples,
-        "partitions": layout.count,
+        "partitions": encoding.partitions.count,
         "unseen_entities": staging.count("entities WHERE degree = 0"),
         "named_entities": staging.count("names WHERE name NOT NULL"),
-        "types": staging.types(),
-        "untyped_entities": layout.entities - staging.count("names WHERE type NOT NULL"),
-        "weighted": staging.is_weighted(),
+        "types": encoding.types(),
+        "untyped_entities": encoding.partitions.entities - staging.count("names WHERE type NOT NULL"),
+        "weighted": encoding.is_weighted(),
         "skipped": dict(staging.skipped),
         "findings": {"train": {"repeats": train_rows - triples["train"]}, **findings},
-        "fingerprint": staging.fingerprint(),
+        "fingerprint": encoding.fingerprint(),
     }
 
 
-def _write(staging: Staging, folder: Folder, summary: dict[str, Any]) -> None:
+def _write(encoding: Encoding, folder: Folder, summary: dict[str, Any]) -> None:
     """The manifest goes last, so a dataset that has one is whole."""
     mean_bucket = summary["triples"]["train"] // summary["partitions"] ** 2
     row_group_size = min(max(mean_bucket, SMALLEST_ROW_GROUP), LARGEST_ROW_GROUP)
@@ -116,12 +112,12 @@ def _write(staging: Staging, folder: Folder, summary: dict[str, Any]) -> None:
 
     folder.write(dataset.INCOMPLETE, b"An import is writing this folder, or did not finish.\n")
     folder.remove("train")
-    write(dataset.ENTITIES, staging.entity_table())
-    write(dataset.RELATIONS, staging.relation_table())
-    write(dataset.BUCKETS, staging.bucket_table())
+    write(dataset.ENTITIES, encoding.entity_table())
+    write(dataset.RELATIONS, encoding.relation_table())
+    write(dataset.BUCKETS, encoding.bucket_table())
     for partition in range(summary["partitions"]):
-        write(dataset.train_file(partition), staging.train_table(partition, summary["weighted"]), row_group_size)
+        write(dataset.train_file(partition), encoding.train_table(partition, summary["weighted"]), row_group_size)
     for split in dataset.SPLITS[1:]:
-        write(f"{split}.parquet", staging.held_out_table(split))
+        write(f"{split}.parquet", encoding.held_out_table(split))
     folder.publish_manifest(dataset.MANIFEST, dataset.FORMAT, summary | {"row_group_size": row_group_size})
     folder.remove(dataset.INCOMPLETE)

@@ -130,5 +130,5 @@ def _leakage(staging: Staging) -> dict[str, Any]:
             }
             for number, name in enumerate(SPLITS[1:], 1)
         },
-        "twins": staging.sql("FROM twins ORDER BY relation, twin, kind").to_arrow_table().to_pylist(),
+        "twins": staging.table("FROM twins ORDER BY relation, twin, kind").to_pylist(),
     }
