@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
 
 from kgdist.kernels.agreement import ENTITIES, RELATIONS, random_chunks, random_tables, trained
-from kgdist.kernels.cpu import OPERATORS, CpuKernels, simd, tiles
+from kgdist.kernels.cpu import OPERATORS, CpuKernels, rows, simd, tiles
 from kgdist.kernels.reference import ReferenceKernels
 from kgdist.kernels.reference.scoring import build_queries
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
@@ -94,9 +94,29 @@ def product_with_transposed(out, a, b, columns):
 
 
 @given(st.integers(1, 9), st.integers(1, 40), st.integers(1, 150))
-def test_tiled_product_equals_numpy_at_ragged_sizes(rows, depth, columns):
+def test_tiled_product_equals_numpy_at_ragged_sizes(height, depth, columns):
     rng = np.random.default_rng(0)
-    a, b = rng.normal(size=(rows, depth)).astype("f4"), rng.normal(size=(columns, depth)).astype("f4")
-    out = simd.aligned(rows, columns)
+    a, b = rng.normal(size=(height, depth)).astype("f4"), rng.normal(size=(columns, depth)).astype("f4")
+    out = simd.aligned(height, columns)
     product_with_transposed(out, a, b, simd.aligned(depth, columns))
     np.testing.assert_allclose(out[:, :columns], a @ b.T, atol=1e-4)
+
+
+@numba.njit
+def row_loops(a, b, out, length):
+    rows.copy(a[:length], out[0])
+    rows.fill(out[1][:length], 3)
+    rows.add_scaled(out[2][:length], 2, b)
+    rows.scale(out[3][:length], 5)
+    return rows.dot(a[:length], b), rows.row_sum(a[:length])
+
+
+@pytest.mark.parametrize("length", [0, 1, 15, 16, 17, 50])
+def test_row_loops_equal_numpy_and_stay_within_their_row(length):
+    a, b = np.random.default_rng(0).normal(size=(2, length + 20)).astype("f4")
+    a[length:] = b[length:] = np.nan
+    sums = row_loops(a, b, out := np.ones((4, len(a)), "f4"), length)
+    a, b = a[:length], b[:length]
+    np.testing.assert_allclose(sums, [a @ b, a.sum()], atol=1e-5)
+    np.testing.assert_allclose(out[:, :length], [a, 0 * a + 3, 1 + 2 * b, 0 * a + 5], atol=1e-6)
+    assert (out[:, length:] == 1).all()

@@ -24,7 +24,7 @@ from kgdist.kernels.cpu.jit import inline, kernel
 from kgdist.kernels.cpu.losses import query_loss
 from kgdist.kernels.cpu.projection import backpropagate_projection, penalise_outside_ball, penalise_tilt, project
 from kgdist.kernels.cpu.queries import Op, penalise
-from kgdist.kernels.cpu.rows import add_scaled, copy, dot, fill
+from kgdist.kernels.cpu.rows import AHEAD, add_scaled, copy, dot, expect, fill, scale
 from kgdist.kernels.cpu.simd import aligned
 from kgdist.kernels.cpu.tiles import transpose
 from kgdist.kernels.cpu.update import Table
@@ -92,6 +92,7 @@ def train_chunk(
     gathered, d_gathered = scratch.gathered[: len(rows)], entities.slots.gradients[entity_slot:]
     vector_rows, d_vectors = vectors.slots.rows[vector_slot:], vectors.slots.gradients[vector_slot:]
     for point in range(len(rows)):
+        expect(entities.values[max(rows[min(point + AHEAD, len(rows) - 1)], 0)])
         copy(entities.values[max(rows[point], 0)], gathered[point])
 
     points, d_points = gathered, d_gathered[: len(rows)]
@@ -199,7 +200,7 @@ def _score(
             slopes[rival] = joined[rival]
         loss, slopes[answer] = query_loss(recipe, joined[answer], slopes)
         if weights[i] != 1:
-            add_scaled(slopes, weights[i] - 1, slopes)
+            scale(slopes, weights[i])
         slopes_to_pulls(comparator, scores[first:stop], scratch.log_weights[first:], joined, slopes)
         total += float(loss * weights[i])
     return total
@@ -274,7 +275,6 @@ def _tie(
             add_scaled(gap, -1, vectors[rows[query]])
             total += weight * float(dot(gap, gap))
             add_scaled(gradients[query][: len(gap)], -2 * weight, gap)
-            for k in range(len(gap)):
-                gap[k] *= 2 * weight
+            scale(gap, 2 * weight)
             slot += 1
     return total

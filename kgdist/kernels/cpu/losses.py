@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline
+from kgdist.kernels.cpu.rows import scale
 from kgdist.kernels.cpu.simd import LANES, exp, load, log, max_lanes, maximum, store, sum_lanes, where_greater, zeros
 from kgdist.kernels.spec import MASKED, Loss, Recipe
 
@@ -22,13 +23,6 @@ def _highest(row: np.ndarray) -> np.float32:
 
 
 @inline
-def _divide(row: np.ndarray, divisor: np.float32) -> None:
-    factor = np.float32(1) / divisor
-    for j in range(0, len(row), LANES):
-        store(row, j, load(row, j) * factor)
-
-
-@inline
 def _margin(positive: np.float32, row: np.ndarray, margin: np.float32) -> tuple[np.float32, np.float32]:
     hinges = violations = counted = zeros()
     for j in range(0, len(row), LANES):
@@ -39,7 +33,7 @@ def _margin(positive: np.float32, row: np.ndarray, margin: np.float32) -> tuple[
         violations += violated
         store(row, j, violated)
     count = max(sum_lanes(counted), np.float32(1))
-    _divide(row, count)
+    scale(row, np.float32(1) / count)
     return sum_lanes(hinges) / count, -sum_lanes(violations) / count
 
 
@@ -52,7 +46,7 @@ def _softmax(positive: np.float32, row: np.ndarray) -> tuple[np.float32, np.floa
         odds += load(row, j)
     wrong = sum_lanes(odds)
     total = wrong + np.exp(positive - top)
-    _divide(row, total)
+    scale(row, np.float32(1) / total)
     return np.log(total) + top - positive, -wrong / total
 
 
@@ -69,7 +63,7 @@ def _self_adversarial(
         total += hardness
         loss += hardness * (maximum(logit, 0.0) + log(tail + 1.0))
         store(row, j, hardness * where_greater(logit, 0.0, 1.0, tail) / (tail + 1.0))
-    _divide(row, sum_lanes(total))
+    scale(row, np.float32(1) / sum_lanes(total))
     miss = -margin - positive
     own = np.maximum(miss, 0) + math.log1p(math.exp(-abs(miss)))
     return np.float32(own + sum_lanes(loss) / sum_lanes(total)), np.float32(-1 / (1 + math.exp(-miss)))

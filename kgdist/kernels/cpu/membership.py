@@ -3,8 +3,10 @@
 import numpy as np
 
 from kgdist.kernels.cpu.jit import entry, inline
+from kgdist.kernels.cpu.simd import prefetch
 
 _EMPTY = np.uint64(0)
+_AHEAD = 24  # triples
 
 
 class TripleSet:
@@ -29,11 +31,16 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @inline
-def _probe(table: np.ndarray, triple: np.ndarray) -> tuple[np.uint64, np.uint64]:
-    """The triple's hash, and the place that holds it or should."""
+def _hash(triple: np.ndarray) -> np.uint64:
     ends = np.uint64(triple[0]) << np.uint64(32) | np.uint64(triple[2])
-    key = max(_mix(_mix(ends + np.uint64(1)) + np.uint64(triple[1])), np.uint64(1))
-    mask = np.uint64(len(table) - 1)
+    return max(_mix(_mix(ends + np.uint64(1)) + np.uint64(triple[1])), np.uint64(1))
+
+
+@inline
+def _probe(table: np.ndarray, triples: np.ndarray, i: int) -> tuple[np.uint64, np.uint64]:
+    """The hash of triple i, and the place that holds it or should."""
+    key, mask = _hash(triples[i]), np.uint64(len(table) - 1)
+    prefetch(table, _hash(triples[min(i + _AHEAD, len(triples) - 1)]) & mask)
     place = key & mask
     while table[place] != _EMPTY and table[place] != key:
         place = (place + np.uint64(1)) & mask
@@ -43,12 +50,12 @@ def _probe(table: np.ndarray, triple: np.ndarray) -> tuple[np.uint64, np.uint64]
 @entry
 def _insert(table: np.ndarray, triples: np.ndarray) -> None:
     for i in range(len(triples)):
-        key, place = _probe(table, triples[i])
+        key, place = _probe(table, triples, i)
         table[place] = key
 
 
 @entry
 def _look_up(table: np.ndarray, triples: np.ndarray, found: np.ndarray) -> None:
     for i in range(len(triples)):
-        key, place = _probe(table, triples[i])
+        key, place = _probe(table, triples, i)
         found[i] = table[place] == key

@@ -50,8 +50,8 @@ def _add_rotated(out: np.ndarray, x: np.ndarray, phase: np.ndarray, sign: np.flo
 def apply(op: Op, known: np.ndarray, relation: np.ndarray, side: np.float32, query: np.ndarray) -> None:
     """Add the operator's result to `query`."""
     if op == Op.TRANSLATE:
-        for k in range(len(relation)):
-            query[k] += known[k] + side * relation[k]
+        add_scaled(query, 1, known)
+        add_scaled(query[: len(relation)], side, relation)
     elif op == Op.MULTIPLY:
         for k in range(len(relation)):
             query[k] += known[k] * relation[k]

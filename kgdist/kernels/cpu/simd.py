@@ -20,6 +20,7 @@ from kgdist.kernels.cpu.jit import inline
 
 LANES = 16
 Vector = Any  # exists only in compiled code
+_ALIGNMENT = ir.IntType(32)(4)
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -79,6 +80,53 @@ def store(_: Any, row: Any, column: Any, value: Any) -> Any:
 @inline
 def load(row: np.ndarray, column: int) -> Vector:
     return load_like(zeros(), row, column)
+
+
+def _within(builder: Any, name: str, signature: Any, count: Any, *args: Any) -> Any:
+    """Call one of LLVM's masked moves, on the first `count` lanes. None in `args` is the place of the mask."""
+    places = ir.VectorType(ir.IntType(32), LANES)
+    mask = builder.icmp_signed(
+        "<", places(list(range(LANES))), _broadcast(builder, builder.trunc(count, places.element), places)
+    )
+    arguments = [mask if arg is None else arg for arg in args]
+    kind = ir.FunctionType(signature, [argument.type for argument in arguments])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0"), arguments
+    )
+
+
+@intrinsic
+def load_last(_: Any, row: Any, column: Any, count: Any) -> Any:
+    """Fewer than LANES floats, and then zeros. What follows them in memory is not touched."""
+    vector = _VectorType(LANES)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _address(builder, context, row, args[0], args[1], vector)
+        return _within(builder, "load", vector.llvm, args[2], address, _ALIGNMENT, None, vector.llvm(None))
+
+    return vector(row, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_last(_: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = _address(builder, context, row, args[0], args[1], value)
+        _within(builder, "store", ir.VoidType(), args[2], args[3], address, _ALIGNMENT, None)
+
+    return types.none(row, types.intp, types.intp, value), emit
+
+
+@intrinsic
+def prefetch(_: Any, row: Any, column: Any) -> Any:
+    """Ask for the cache line of an element."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = _address(builder, context, row, args[0], args[1], _VectorType(LANES))
+        arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # to read, into every cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.none(row, types.intp), emit
 
 
 def _lanewise(function: Any, arity: int, emit: Callable[..., Any], scalar_result: bool = False) -> Any:

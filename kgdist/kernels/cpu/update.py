@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline, kernel
-from kgdist.kernels.cpu.rows import add_scaled, dot
+from kgdist.kernels.cpu.rows import AHEAD, add_scaled, dot, expect, scale
 from kgdist.kernels.cpu.simd import aligned
 from kgdist.kernels.reference.update import Descent
 from kgdist.kernels.spec import ADAGRAD_EPSILON, NONE
@@ -56,7 +56,9 @@ def update(table: Table, part: int, parts: int) -> None:
     slots, descent, width = table.slots, table.descent, table.values.shape[1]
     count = slots.distinct[0]
     for position in range(count * part // parts, count * (part + 1) // parts):
-        row = slots.distinct[position + 1]
+        row, later = slots.distinct[position + 1], slots.distinct[min(position + AHEAD, count)]
+        expect(table.values[later])
+        expect(table.accumulators[later : later + 1])
         slot = slots.first[row]
         slots.first[row] = NONE
         if table.accumulators[row] < 0:
@@ -78,6 +80,4 @@ def update(table: Table, part: int, parts: int) -> None:
 def _clip(values: np.ndarray, min_norm: float, max_norm: float) -> None:
     norm = np.sqrt(dot(values, values))
     if norm > max_norm or 0 < norm < min_norm:
-        factor = np.float32((max_norm if norm > max_norm else min_norm) / norm)
-        for k in range(len(values)):
-            values[k] *= factor
+        scale(values, (max_norm if norm > max_norm else min_norm) / norm)
