@@ -14,16 +14,16 @@ import numpy as np
 from benchmarks import graphs
 from benchmarks.common import kgdist, print_header, print_row
 from kgdist.distributed.actor import relation_actor
-from kgdist.distributed.store import Change, Patch
+from kgdist.distributed.store import Change
 
 PHASES = ("loading", "exchange", "actor", "waiting")
 
 
 def merge_seconds(workers: int, relations: int = 14_824, floats: int = 400) -> tuple[float, float]:
     """The MB that the actor gets when every worker has touched every relation, and the time of that merge."""
-    tables = {"vector": np.ones((relations, floats), np.float32), "vector_adagrad": np.ones(relations, np.float32)}
-    rows = np.arange(relations)
-    changes = [Change(Patch(rows, {name: t.copy() for name, t in tables.items()}), rows + 1) for _ in range(workers)]
+    rows, vectors, squares = np.arange(relations), np.ones((relations, floats), "f4"), np.ones(relations, "f4")
+    tables = {"vector": vectors, "vector_adagrad": squares}
+    changes = [{"vector": Change(rows, vectors.copy(), squares, rows + 1)} for _ in range(workers)]
     with relation_actor(tables, workers, patience=60) as actor:
         times = timeit.repeat(lambda: actor.merge(changes), number=1, repeat=5)
     return workers * tables["vector"].nbytes / 1e6, median(times)

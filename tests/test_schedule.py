@@ -55,11 +55,11 @@ def test_the_loaded_rounds_are_the_stored_triples(workers, keeps, tmp_path):
     triples = graphs.at_random(60_000, 900, 5)  # several row groups in each file
     dataset = Dataset(graphs.import_splits({"train": triples}, tmp_path, partitions=5))
     reader, layouts, loaded = BucketReader(dataset, keeps), [{}] * workers, []
-    rng, largest = np.random.default_rng(0), dataset.partitions.largest
+    rng, largest, cpu = np.random.default_rng(0), dataset.partitions.largest, torch.device("cpu")
     for round_ in plan_epoch(5, workers, workers, rng):
         layouts = list(map(next_layout, layouts, round_))
         for group, layout in zip(round_, layouts, strict=True):
-            resident = load_round(reader, NegativesConfig(), group, layout, Dice(rng, torch.device("cpu")))
+            resident = load_round(reader, NegativesConfig(), group, layout, cpu).shuffled(Dice(rng, cpu))
             ids = {
                 slot * largest + i: dataset.partitions.starts[partition] + i
                 for partition, slot in layout.items()

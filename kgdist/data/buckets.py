@@ -18,7 +18,7 @@ class BucketReader:
     """Reads only the row groups that it is asked for or, if it `keeps` triples, whole files once."""
 
     def __init__(self, dataset: Dataset, keeps: bool) -> None:
-        self.dataset, self._keeps = dataset, keeps
+        self.dataset, self.keeps = dataset, keeps
         self._columns = [*COLUMNS, "weight"] if dataset.is_weighted else list(COLUMNS)
         self._kept: dict[int, np.ndarray] = {}
         self._footers: dict[int, tuple[int, pq.FileMetaData]] = {}  # with the size of the file
@@ -40,7 +40,7 @@ class BucketReader:
             return
         sizes, size = self.dataset.bucket_sizes[head], self.dataset.row_group_size
         rows = concatenated_ranges((sizes.cumsum() - sizes)[tails], sizes[tails])
-        if self._keeps:
+        if self.keeps:
             if head not in self._kept:
                 self._kept[head] = self._whole_file(head)
             self._kept[head].take(rows, axis=0, out=out, mode="clip")

@@ -68,18 +68,24 @@ class Replica:
         self._ask_store(samples, lambda all_samples: self.store.revise(rule, list(chain(*all_samples)), rng))
 
     def _merge(self, names: list[str]) -> None:
-        names, uses = [name for name in names if f"{name}_adagrad" in self.tables], self._uses.cpu().numpy()
-        for is_shared, counts in ((False, uses), (True, uses.sum(keepdims=True))):
-            if bases := [name for name in names if name.startswith(SHARED) == is_shared]:
-                rows = np.flatnonzero(counts)
-                tables = {n: self.tables[n][rows].cpu().numpy() for base in bases for n in (base, f"{base}_adagrad")}
-                self._ask_store(Change(Patch(rows, tables), counts[rows]), lambda changes: self.store.merge(changes))
+        changes = {name: self._change(name) for name in names if f"{name}_adagrad" in self.tables}
+        self._ask_store(changes, lambda all_changes: self.store.merge(all_changes))
         self._uses.zero_()
+
+    def _change(self, name: str) -> Change:
+        """Frozen rows stay out, since even an average of equal values would round them."""
+        table, accumulators = self.tables[name], self.tables[f"{name}_adagrad"]
+        uses = self._uses.sum(0, keepdim=True) if name.startswith(SHARED) else self._uses
+        if accumulators.dim() > 1:
+            is_in_use = self.tables["weight"] > 0
+            is_in_use[:, 0] = True  # CTransR trains it, though it has no weight
+            table, uses = table.flatten(0, 1), (uses[:, None] * is_in_use).flatten()
+        rows = ((uses > 0) & ~(accumulators.flatten() < 0)).nonzero()[:, 0]
+        parts = (part.index_select(0, rows) for part in (table, accumulators.flatten(), uses))
+        return Change(*(part.cpu().numpy() for part in (rows, *parts)))
 
     def _ask_store(self, contribution: Any, request: Callable[[list[Any]], Patch]) -> None:
         with self.team.phase("waiting"):
-            self._take(self.team.decide(contribution, self.team.phase("actor")(request)))
-
-    def _take(self, patch: Patch) -> None:
-        for name, values in patch.tables.items():
-            self.tables[name][patch.rows.copy()] = torch.tensor(values, device=self.tables[name].device)
+            for name, (rows, values) in self.team.decide(contribution, self.team.phase("actor")(request)).items():
+                table = self.tables[name].view(-1, *values.shape[1:])
+                table.index_copy_(0, *(torch.tensor(part, device=table.device) for part in (rows, values)))

@@ -69,7 +69,7 @@ class EntityShards:
         self._shelf = shelf or Shelf()
         self._owner: dict[int, int] = {}  # the same on every worker
         self.layout: Layout = {}
-        self.arena = self._allocate(slots * partitions.largest, device)
+        self.arena = self._allocate(slots * partitions.largest)
         self.peak_entities = 0  # the most that were in this worker's memory at once
 
     def acquire(self, round_: Round) -> None:
@@ -132,9 +132,7 @@ class EntityShards:
         """Some entities' rows, less the optimiser's, wherever they are. All workers call this with the same ids."""
         distinct, position = np.unique(ids, return_inverse=True)
         edges = distinct.searchsorted(self.partitions.starts)
-        found = {
-            name: table for name, table in self._allocate(len(distinct), self.device).items() if "_adagrad" not in name
-        }
+        found = {name: table for name, table in self._allocate(len(distinct)).items() if "_adagrad" not in name}
         for partition, tables in self.held():
             inside = slice(edges[partition], edges[partition + 1])
             for name, table in found.items():
@@ -155,14 +153,17 @@ class EntityShards:
         peers = range(self.team.size)
         sent = [sum(size(move.partition) for move in leaving if move.receiver == peer) for peer in peers]
         received = [sum(size(move.partition) for move in arriving if move.sender == peer) for peer in peers]
-        parcels = [self._allocate(0, self.device), *(self._shelf.take(move.partition) for move in leaving)]
+        parcels = [self._allocate(0), *(self._shelf.take(move.partition) for move in leaving)]
         for name in self._empty:
             rows = self.team.exchange(torch.cat([parcel.pop(name) for parcel in parcels]), sent, received)
             for move, part in zip(arriving, rows.split([size(move.partition) for move in arriving]), strict=True):
                 self._slot(move.partition)[name].copy_(part)
 
-    def _allocate(self, rows: int, device: torch.device | str) -> Tables:
-        return {name: like.new_zeros(rows, *like.shape[1:], device=device) for name, like in self._empty.items()}
+    def _allocate(self, rows: int) -> Tables:
+        shapes = {name: (rows, *like.shape[1:]) for name, like in self._empty.items()}
+        if self.device.type == "cpu":  # unlike torch, NumPy asks for huge pages, which make scattered rows cheaper
+            return {name: torch.from_numpy(np.zeros(shape, dtype=np.float32)) for name, shape in shapes.items()}
+        return {name: torch.zeros(shape, device=self.device) for name, shape in shapes.items()}
 
     def _slot(self, partition: int) -> Tables:
         first = self.layout[partition] * self.partitions.largest

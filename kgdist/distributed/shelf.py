@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from kgdist.distributed.courier import Courier, upload
+from kgdist.errors import KgdistError
 from kgdist.kernels.spec import Tables
 from kgdist.storage import Folder, writing
 
@@ -72,14 +73,17 @@ class DiskShelf(Shelf):
         self._folder = folder
 
     def put(self, partition: int, tables: Tables) -> None:
-        self._folder.write(str(partition), safetensors.torch.save(tables))
+        try:
+            safetensors.torch.save_file(tables, self._folder.path(str(partition)))
+        except safetensors.SafetensorError as error:
+            raise KgdistError(f"Cannot write {self._folder}/{partition}: {error}") from error
 
     def peek(self, partition: int) -> Tables:
-        return safetensors.torch.load(self._folder.read(str(partition)))
+        return safetensors.torch.load_file(self._folder.path(str(partition)))
 
     def take(self, partition: int) -> Tables:
         tables = self.peek(partition)
-        self._folder.remove(str(partition))
+        Path(self._folder.path(str(partition))).unlink()
         return tables
 
 

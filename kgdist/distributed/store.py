@@ -7,17 +7,25 @@ import numpy as np
 from kgdist.meanings.components import Arrays, Rule, Sample, apply_rule
 
 
-class Patch(NamedTuple):
-    """Some rows of some relation tables."""
+class Part(NamedTuple):
+    """Some rows of a table. If they have fewer dimensions than the table's own, a row is one component."""
 
     rows: np.ndarray  # [n] ascending
-    tables: Arrays  # each [n, ...]
+    values: np.ndarray  # [n, ...]
+
+    def write_to(self, table: np.ndarray) -> None:
+        table.reshape(-1, *self.values.shape[1:])[self.rows] = self.values
+
+
+Patch = dict[str, Part]
 
 
 class Change(NamedTuple):
-    """The rows that one worker has trained since the last merge."""
+    """The rows of a table that one worker has trained since the last merge."""
 
-    patch: Patch
+    rows: np.ndarray  # [n] ascending
+    values: np.ndarray  # [n, ...]
+    accumulators: np.ndarray  # [n]
     uses: np.ndarray  # [n] the queries that each row served
 
 
@@ -25,27 +33,35 @@ class RelationStore:
     def __init__(self, tables: Arrays) -> None:
         self._tables = {name: table.copy() for name, table in tables.items()}
 
-    def merge(self, changes: list[Change]) -> Patch:
-        """Average each row over the workers that trained it, by how much they did, and return those rows.
-
-        Summing the changes would overshoot: each worker has already taken the row most of the way.
-        """
-        index = np.unique(np.concatenate([change.patch.rows for change in changes]))
-        places = [index.searchsorted(change.patch.rows) for change in changes]
-        total = np.bincount(np.concatenate(places), np.concatenate([change.uses for change in changes]))
-        merged = {}
-        for name in changes[0].patch.tables:
-            mean = merged[name] = np.zeros((len(index), *self._tables[name].shape[1:]), dtype=np.float32)
-            for change, place in zip(changes, places, strict=True):
-                share = (change.uses / total[place]).astype(np.float32)
-                mean[place] += (change.patch.tables[name].T * share).T
-        for name, mean in merged.items():
-            is_frozen = merged[name if name.endswith("_adagrad") else f"{name}_adagrad"] < 0
-            mean[is_frozen] = self._tables[name][index[is_frozen.nonzero()[0]], *is_frozen.nonzero()[1:]]  # not rounded
-            self._tables[name][index] = mean
-        return Patch(index, merged)
+    def merge(self, changes: list[dict[str, Change]]) -> Patch:
+        """Take each worker's changes by table, and return the merged rows."""
+        patch: Patch = {}
+        for name in changes[0]:
+            patch[name], patch[f"{name}_adagrad"] = _average([own[name] for own in changes])
+        for name, part in patch.items():
+            part.write_to(self._tables[name])
+        return patch
 
     def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> Patch:
         """Create, reweigh and prune components by the workers' samples, and return the relations in those."""
         rows = apply_rule(rule, self._tables, Sample(*map(np.concatenate, zip(*samples, strict=True))), rng)
-        return Patch(rows, {name: table[rows] for name, table in self._tables.items() if "matrix" not in name})
+        return {name: Part(rows, table[rows]) for name, table in self._tables.items() if "matrix" not in name}
+
+
+def _average(changes: list[Change]) -> tuple[Part, Part]:
+    """Each row and its accumulator, over the workers that trained it, by how much they did.
+
+    Summing the changes would overshoot: each worker has already taken the row most of the way.
+    """
+    rows = np.unique(np.concatenate([change.rows for change in changes]))
+    places = [rows.searchsorted(change.rows) for change in changes]
+    total = np.bincount(np.concatenate(places), np.concatenate([change.uses for change in changes]))
+    values, accumulators = (
+        np.zeros((len(rows), *changes[0].values.shape[1:]), np.float32),
+        np.zeros(len(rows), np.float32),
+    )
+    for change, place in zip(changes, places, strict=True):
+        share = (change.uses / total[place]).astype(np.float32)
+        values[place] += (change.values.T * share).T
+        accumulators[place] += change.accumulators * share
+    return Part(rows, values), Part(rows, accumulators)

@@ -49,8 +49,23 @@ class Resident(NamedTuple):
         return [self._replace(triples=triples, weights=own) for triples, own in parts]
 
 
-def load_round(reader: BucketReader, negatives: NegativesConfig, group: Group, layout: Layout, dice: Dice) -> Resident:
-    dataset, device = reader.dataset, dice.device
+class Loaded(NamedTuple):
+    """A round's material in its stored order."""
+
+    rows: Tensor  # see `BucketReader.read`
+    pool: Pool
+    facts: TripleSet | None
+
+    def shuffled(self, dice: Dice) -> Resident:
+        rows = dice.shuffled(self.rows)
+        weights = rows[:, 3].contiguous().view(torch.float32) if rows.shape[1] > 3 else None
+        return Resident(rows[:, :3], weights, self.pool, self.facts)
+
+
+def load_round(
+    reader: BucketReader, negatives: NegativesConfig, group: Group, layout: Layout, device: torch.device
+) -> Loaded:
+    dataset = reader.dataset
     partitions, sizes = dataset.partitions, group.sizes(dataset.bucket_sizes)
     first_rows = np.array([layout[partition] for partition in group.partitions], dtype=np.int64) * partitions.largest
     shifts = (first_rows - partitions.starts[list(group.partitions)]).astype(np.int32)
@@ -68,12 +83,9 @@ def load_round(reader: BucketReader, negatives: NegativesConfig, group: Group, l
 
     facts = TripleSet(rows[:, :3].contiguous().cpu().numpy()) if negatives.kind == "filtered" else None
     if group.shares > 1:
-        rows = rows.index_select(
-            0, upload(torch.from_numpy(np.flatnonzero(group.trains(dataset.bucket_sizes))), device)
-        )
-    rows = dice.shuffled(rows)
-    weights = rows[:, 3].contiguous().view(torch.float32) if dataset.is_weighted else None
-    return Resident(rows[:, :3], weights, _pool(dataset, group, first_rows, negatives.by_type, device), facts)
+        trained = np.flatnonzero(group.trains(dataset.bucket_sizes))
+        rows = rows.index_select(0, upload(torch.from_numpy(trained), device))
+    return Loaded(rows, _pool(dataset, group, first_rows, negatives.by_type, device), facts)
 
 
 def _pool(dataset: Dataset, group: Group, first_rows: np.ndarray, by_type: bool, device: torch.device) -> Pool:
