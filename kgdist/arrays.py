@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+NONE = -1  # in place of an index
+
 
 def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The numbers of range(start, start + length) for each pair, one range after another."""

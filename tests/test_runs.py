@@ -124,3 +124,20 @@ def test_the_first_formats_open_and_train_on(model, tmp_path):
     assert len(kgdist.train(data=data, out=run, model=model, dim=4, epochs=3)["history"]) == 3
     again = graphs.import_splits(graphs.split(graphs.grid(3), 4), tmp_path / "again", partitions=2)
     assert len(kgdist.train(data=again, out=run, model=model, dim=4, epochs=4)["history"]) == 4
+
+
+def test_the_second_formats_open_and_go_on_within_an_epoch(tmp_path):
+    """The files were written by version 0.2.0, with weights and types, and it was stopped in epoch 3."""
+    run, data = shutil.copytree(OLD / "2/transg", tmp_path / "run"), OLD / "2/data"
+    assert kgdist.evaluate(run, data=data, split="valid")["filtered"]["mrr"] == pytest.approx(0.6875)
+    assert kgdist.predict(run, head="0,0", relation="east", top=1, of_type="row1")[0]["name"].endswith(",1")
+    settings = {"batch_size": 8, "merge_steps": 1}
+    history = kgdist.train(data=data, out=run, dim=4, epochs=3, settings=settings)["history"]
+    assert [epoch["queries"] for epoch in history] == [2 * len(graphs.stored_ids(data, "train"))] * 3
+
+
+def test_a_folder_of_the_user_named_dataset_is_no_part_of_a_run(grid, tmp_path):
+    (tmp_path / "dataset").mkdir()
+    (tmp_path / "dataset/notes.txt").write_text("mine")
+    with pytest.raises(KgdistError, match="holds other files"):
+        kgdist.train(data=grid, out=tmp_path, epochs=1)

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kgdist.arrays import NONE
 from kgdist.storage import Folder
 
-ABSENT = -1
 BATCH_ROWS = 1 << 16
 LABELS_AT_ONCE = 1 << 21
 
@@ -23,18 +23,18 @@ def scan(folder: Folder, name: str, *columns: str, rows: int = BATCH_ROWS) -> It
 
 
 def find_ids(folder: Folder, name: str, labels: pa.Array) -> np.ndarray:
-    """[n] the id of each label, or ABSENT."""
+    """[n] the id of each label, or NONE."""
     encoded = labels.cast(pa.large_string()).dictionary_encode()
-    ids = np.full(len(encoded.dictionary), ABSENT, dtype=np.int32)
+    ids = np.full(len(encoded.dictionary), NONE, dtype=np.int32)
     for first, batch in scan(folder, name, "label", rows=max(BATCH_ROWS, len(ids))):
-        places = pc.index_in(batch["label"], value_set=encoded.dictionary).fill_null(ABSENT).to_numpy()
-        found = np.flatnonzero(places != ABSENT)
+        places = pc.index_in(batch["label"], value_set=encoded.dictionary).fill_null(NONE).to_numpy()
+        found = np.flatnonzero(places != NONE)
         ids[places[found]] = first + found
     return ids[encoded.indices.to_numpy()]
 
 
 def translate(source: Folder, target: Folder, name: str) -> np.ndarray:
-    """For each id of the source's vocabulary, the id that its label has in the target's, or ABSENT."""
+    """For each id of the source's vocabulary, the id that its label has in the target's, or NONE."""
     batches = scan(source, name, "label", rows=LABELS_AT_ONCE)
     return np.concatenate([find_ids(target, name, batch["label"]) for _, batch in batches])
 

@@ -8,6 +8,7 @@ import numpy as np
 from kgdist.arrays import groups
 from kgdist.config import Config
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, fan_outs, read_table
+from kgdist.data.vocabulary import describe
 from kgdist.distributed.launch import launch
 from kgdist.distributed.team import Team
 from kgdist.errors import require_positive, unknown
@@ -61,14 +62,14 @@ def _evaluate(
         triples, graph.facts(*SPLITS), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
     )
     ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.engine)
-    is_unseen = read_table(run.folder, ENTITIES, "degree")["degree"].to_numpy() == 0
+    is_unseen = describe(run.folder, ENTITIES, triples[:, [HEAD, TAIL]], "degree")["degree"].to_numpy() == 0
     return {
         **_both(ranks, ...),
         **_breakdowns(run, ranks, triples[:, RELATION]),
         **_origin(run, trained),
         "split": split,
         "triples": len(triples),
-        "with_unseen_entity": int(is_unseen[triples[:, [HEAD, TAIL]]].any(axis=1).sum()),
+        "with_unseen_entity": int(is_unseen.reshape(-1, 2).any(axis=1).sum()),
         "candidates": run.partitions.entities,
         "protocol": PROTOCOL.replace("all entities", "all entities of their type") if typed else PROTOCOL,
     }

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, read_table
+from kgdist.data.vocabulary import describe, find_ids
 from kgdist.distributed.team import Team
 from kgdist.evaluation.questions import ENTITY_BITS
 from kgdist.evaluation.scoring import TRIPLES_AT_ONCE, score_triples
@@ -25,10 +25,9 @@ class Knowledge:
 
     def ids(self, pairs: list[Pair]) -> np.ndarray:
         """[n, 2], with NONE for an entity that the model was not trained on."""
-        vocabulary = read_table(self._run.folder, ENTITIES, "label", "degree")
-        asked = pa.array([label for pair in pairs for label in pair], vocabulary["label"].type)
-        ids = pc.index_in(asked, value_set=vocabulary["label"].combine_chunks()).fill_null(NONE).to_numpy()
-        return np.where(vocabulary["degree"].to_numpy()[ids] > 0, ids, NONE).reshape(-1, 2)
+        ids = find_ids(self._run.folder, ENTITIES, pa.array([label for pair in pairs for label in pair], pa.string()))
+        degrees = describe(self._run.folder, ENTITIES, ids.clip(min=0), "degree")["degree"].to_numpy()
+        return np.where(degrees > 0, ids, NONE).reshape(-1, 2)
 
     def trained_relations(self, pairs: list[Pair]) -> dict[Pair, list[str]]:
         """The relations that train has from a pair's head to its tail, for the pairs that have any."""

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from rapidfuzz import fuzz, process
 
+from kgdist.arrays import NONE
 from kgdist.data import vocabulary
 from kgdist.data.dataset import ENTITIES
 from kgdist.errors import KgdistError
@@ -22,10 +23,10 @@ class Labels:
 
     def ids(self, labels: pa.Array, origin: str = "") -> np.ndarray:
         if self._is_kept:
-            ids = np.array([self._index.get(label, vocabulary.ABSENT) for label in labels.to_pylist()], dtype=np.int32)
+            ids = np.array([self._index.get(label, NONE) for label in labels.to_pylist()], dtype=np.int32)
         else:
             ids = vocabulary.find_ids(self._folder, self._name, labels)
-        if len(missing := labels.filter(ids == vocabulary.ABSENT).unique()):
+        if len(missing := labels.filter(ids == NONE).unique()):
             label, kind = missing[0].as_py(), "entity" if self._name == ENTITIES else "relation"
             nearest = ", ".join(self._nearest(label))
             more = f" {len(missing) - 1:,} more are unknown." if len(missing) > 1 else ""

@@ -20,12 +20,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
+from kgdist.arrays import NONE as NONE  # for padding, no rival, or no chosen component
+
 Array = Any  # a tensor, or its NumPy view in the CPU kernels
 Tables = dict[str, Tensor]
 Operator = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 SHARED = "shared_"
-NONE = -1  # in place of an index: padding, no rival, or no chosen component
 MASKED = -1e30  # the score of a negative that does not count
 MIN_SQUARED_DISTANCE = 1e-8  # keeps the slope of the square root finite
 ADAGRAD_EPSILON = 1e-10

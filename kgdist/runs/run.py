@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kgdist.config import Config
-from kgdist.data.dataset import ENTITIES, RELATIONS, Dataset
+from kgdist.data.dataset import ENTITIES, INCOMPLETE, RELATIONS, Dataset
+from kgdist.data.dataset import MANIFEST as DATASET_MANIFEST
 from kgdist.data.partitions import Partitions
 from kgdist.data.vocabulary import read_types
 from kgdist.errors import Damaged, KgdistError, without_secrets
@@ -58,7 +59,9 @@ class Run:
 
     @staticmethod
     def require_own_folder(folder: Folder) -> None:
-        names = set(folder.names()) - {MANIFEST + PARTIAL, LOCKS, DATASET}
+        names = set(folder.names()) - {MANIFEST + PARTIAL, LOCKS}
+        if DATASET in names and any(folder.has(f"{DATASET}/{mark}") for mark in (DATASET_MANIFEST, INCOMPLETE)):
+            names.remove(DATASET)
         if names and MANIFEST not in names:
             raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
 
@@ -66,10 +69,10 @@ class Run:
     def require_fit(cls, folder: Folder, dataset: Dataset, config: Config) -> bool:
         """Refuse a folder that holds anything but this run. Returns whether there is something to resume."""
         cls.require_own_folder(folder)
-        is_resumed = folder.has(MANIFEST) and cls(folder.url).has_checkpoints()
-        if is_resumed:
-            cls(folder.url)._refuse_differences(dataset, config)
-        return is_resumed
+        if not folder.has(MANIFEST) or not (run := cls(folder.url)).has_checkpoints():
+            return False
+        run._refuse_differences(dataset, config)
+        return True
 
     @classmethod
     def start(cls, folder: Folder, dataset: Dataset, config: Config) -> "Run":
@@ -115,23 +118,24 @@ class Run:
                     problems.append(str(error))
         return sorted(found, key=lambda candidate: -candidate.serial), problems
 
-    def latest(self) -> Checkpoint | None:
+    def chosen(self) -> Checkpoint:
+        """The run's result: its best epoch on valid, or its last if it was not validated."""
+        return Checkpoint(self.checkpoints / str(self._finished().chosen))
+
+    def _finished(self) -> Checkpoint:
+        """The latest checkpoint, which must know a whole epoch."""
         found, problems = self.survey()
         if problems:
             raise Damaged(f"{problems[0]} Repeat the run's `kgdist train` command.")
-        return found[0] if found else None
-
-    def chosen(self) -> Checkpoint:
-        """The run's result: its best epoch on valid, or its last if it was not validated."""
-        if (latest := self.latest()) is None or latest.chosen is None:
+        if not found or found[0].chosen is None:
             raise KgdistError(
                 f"The run {self.folder} has no checkpoint of a whole epoch yet. Repeat its `kgdist train` command."
             )
-        return Checkpoint(self.checkpoints / latest.chosen)
+        return found[0]
 
     def summary(self) -> dict[str, Any]:
-        best, latest = self.chosen().history[-1], self.latest()
-        assert latest is not None
+        latest = self._finished()
+        best = next(epoch for epoch in latest.history if epoch_name(epoch) == latest.chosen)
         summary = {"run": str(self.folder), "best": best, "history": latest.history}
         if self.folder.has(WARM_START):
             counts = self.folder.read_manifest(WARM_START, 1)

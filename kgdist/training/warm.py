@@ -1,11 +1,9 @@
 """Starts a run from an older one's result, label by label."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from kgdist.arrays import groups
@@ -13,12 +11,14 @@ from kgdist.config import Config
 from kgdist.data.dataset import ENTITIES, RELATIONS
 from kgdist.data.vocabulary import translate
 from kgdist.distributed.shelf import scratch_folder
+from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
 from kgdist.kernels.spec import NONE, SHARED, Tables
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Checkpoint
 from kgdist.runs.lease import Lease
 from kgdist.runs.run import WARM_START, Run
+from kgdist.runs.saver import open_saver
 from kgdist.storage import writing
 from kgdist.training.origin import Fresh
 
@@ -54,14 +54,10 @@ class WarmStart:
         if not report["entities"]["kept"]:
             raise KgdistError(f"{self._old.folder} has no entity of this graph, so there is nothing to start from.")
 
-        folder, checksums = run.checkpoints / "start", {}
-        for name, tables in self._files():
-            lease.check()
-            folder.write(name, content := safetensors.torch.save(tables))
-            checksums[name] = zlib.crc32(content)
-        run.folder.publish_manifest(WARM_START, 1, report)
-        checkpoint.publish(folder, checksums, serial=0, history=[], chosen=None, within=None)
-        return Checkpoint(folder)
+        with open_saver(run, lease, Team(), serial=-1) as saver:  # the first trained checkpoint is number 1
+            saver.save("start", self._files(), history=[])
+            run.folder.publish_manifest(WARM_START, 1, report)
+        return Checkpoint(run.checkpoints / "start")
 
     def _files(self) -> Iterator[tuple[str, Tables]]:
         yield checkpoint.RELATIONS, self._relations()
