@@ -1,5 +1,6 @@
 """What the benchmarks share. They run kgdist through its command line, as users do."""
 
+import argparse
 import json
 import os
 import re
@@ -17,6 +18,26 @@ from typing import Any, NamedTuple
 import fsspec
 
 ROOT = Path(__file__).parents[1]
+
+
+def parser_for(description: str | None, takes_graph: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if takes_graph:
+        parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
+    return parser
+
+
+def run_parts(
+    parser: argparse.ArgumentParser, parts: dict[str, Callable[[argparse.Namespace, Path, Path], None]]
+) -> None:
+    """Call each part that `--only` names with the arguments, the imported graph and a scratch folder."""
+    parser.add_argument("--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        dataset = import_graph(arguments.graph, Path(name, "dataset"))
+        for part in arguments.only:
+            parts[part](arguments, dataset, Path(name))
 
 
 def run(*command: object, **options: Any) -> subprocess.CompletedProcess[str]:

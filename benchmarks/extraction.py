@@ -3,7 +3,6 @@
 python -m benchmarks.extraction GIDS GRAPH
 """
 
-import argparse
 import random
 import tempfile
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import fsspec
 import pyarrow.parquet as pq
 
-from benchmarks.common import import_graph, kgdist, print_header, print_row, split_file
+from benchmarks.common import import_graph, kgdist, parser_for, print_header, print_row, split_file
 from benchmarks.sentences import Triple, sentences_for
 
 GIDS_COLUMNS = "head=1,relation=2,tail=3,head_name=4,tail_name=5,sentence=6"
@@ -25,7 +24,7 @@ def read_triples(graph: Path, split: str) -> list[Triple]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__, takes_graph=False)
     parser.add_argument("gids", type=Path, help="a folder with valid.tsv and test.tsv of the GIDS sentences")
     parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
     arguments = parser.parse_args()

@@ -5,7 +5,6 @@ python -m benchmarks.gpu [DATASET]
 DATASET is FB15K as `kgdist import` wrote it. Without it the real graph is left out. Neither Ray nor DuckDB is used.
 """
 
-import argparse
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ import torch
 
 import kgdist
 from benchmarks.autograd import Autograd
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks.common import ROOT, parser_for, print_header, print_row
 from kgdist.config import Config
 from kgdist.kernels import agreement
 from kgdist.kernels.gpu import TritonKernels
@@ -180,7 +179,7 @@ def train_real_graph(dataset: Path, more: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, takes_graph=False)
     parser.add_argument("dataset", type=Path, nargs="?")
     parser.add_argument("--trial", action="store_true", help="tiny sizes, to try this script with TRITON_INTERPRET=1")
     arguments, work, has_gpu = parser.parse_args(), Workload(), torch.cuda.is_available()

@@ -52,17 +52,8 @@ def lattice(folder: Path, side: int = 10, axes: int = 6, relations: int = 24, sh
 
 
 def import_arguments(graph: Path, out: object) -> list[object]:
-    return [
-        "import",
-        "--train",
-        graph / "train",
-        "--valid",
-        graph / "valid.parquet",
-        "--test",
-        graph / "test.parquet",
-        "--out",
-        out,
-    ]
+    splits = {"train": "train", "valid": "valid.parquet", "test": "test.parquet"}
+    return ["import", *(f"--{split}={graph / name}" for split, name in splits.items()), "--out", out]
 
 
 def imported(graph: Path) -> Path:

@@ -6,7 +6,6 @@ GRAPHS has a folder for each graph (see `common.split_file`). Finished runs are 
 run again only if --only names them.
 """
 
-import argparse
 import json
 import os
 import tempfile
@@ -18,7 +17,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from benchmarks import papers_page
-from benchmarks.common import ROOT, import_graph, kgdist, measured
+from benchmarks.common import ROOT, import_graph, kgdist, measured, parser_for
 
 RECORDS = Path(__file__).with_suffix(".json")
 CLASSIFIED = ("wn11", "fb13", "fb15k")
@@ -72,7 +71,7 @@ def measure(experiment: Experiment, dataset: Path, least_seconds: float) -> dict
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, takes_graph=False)
     parser.add_argument("graphs", type=Path)
     parser.add_argument("--only", nargs="*", help="names such as 'tuned/*-wn18'; none just writes the page")
     parser.add_argument("--jobs", type=int, default=1, help="runs side by side, each on one core")

@@ -3,16 +3,15 @@
 python -m benchmarks.partitions GRAPH|lattice [--set KEY=VALUE]...
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 from benchmarks import graphs
-from benchmarks.common import import_graph, kgdist, print_header, print_row
+from benchmarks.common import import_graph, kgdist, parser_for, print_header, print_row
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, takes_graph=False)
     parser.add_argument("graph", help="a folder with train.tsv, valid.tsv and test.tsv, or `lattice` for 1M entities")
     parser.add_argument("--set", action="append", default=[], dest="settings")
     arguments = parser.parse_args()

@@ -3,18 +3,16 @@
 python -m benchmarks.quality GRAPH --models transg transr --workers 1 2 4
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import import_graph, kgdist, print_header, print_row
+from benchmarks.common import import_graph, kgdist, parser_for, print_header, print_row
 from kgdist.models import MODELS
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
+    parser = parser_for(__doc__)
     parser.add_argument("--models", nargs="+", default=list(MODELS))
     parser.add_argument("--workers", nargs="+", type=int, default=[1])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")

@@ -3,12 +3,11 @@
 python -m benchmarks.scale [--millions 10 100]
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 from benchmarks import graphs
-from benchmarks.common import Cost, measured, print_header, print_row
+from benchmarks.common import Cost, measured, parser_for, print_header, print_row
 
 RELATIONS = 1000
 RESIDENT_SHARE = 1 / 8
@@ -53,7 +52,7 @@ def measure(millions: int, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, takes_graph=False)
     parser.add_argument("--millions", type=int, nargs="+", default=[10, 100], help="of triples, ten to an entity")
     print_header("Triples", "Command", "Seconds", "Peak of one process, MB", "")
     for millions in parser.parse_args().millions:

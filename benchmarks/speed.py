@@ -1,4 +1,4 @@
-"""Training speed beside the peers, on the same cores in the same run.
+"""Thousands of queries a second beside the peers, on the same cores in the same run.
 
 python -m benchmarks.speed FB15K [--pbg ENVIRONMENT] [--dglke ENVIRONMENT] [--only A B models]
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from benchmarks.common import ROOT, import_graph, kgdist, print_header, print_row, split_file
+from benchmarks.common import ROOT, kgdist, parser_for, print_header, print_row, run_parts, split_file
 from benchmarks.peers import dglke, fast_transx, pbg
 from kgdist import machine
 from kgdist.config import Settings, read_settings
@@ -87,18 +87,9 @@ def models(_: argparse.Namespace, dataset: Path, __: Path) -> None:
 
 
 def main() -> None:
-    tables = {"A": workload_a, "B": workload_b, "models": models}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
-    parser.add_argument("--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made")
+    parser = parser_for(__doc__)
     parser.add_argument("--dglke", type=Path, help=dglke.__doc__)
-    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
-    arguments = parser.parse_args()
-    print(f"Thousand queries a second on {machine.cores()} cores")
-    with tempfile.TemporaryDirectory() as name:
-        dataset = import_graph(arguments.graph, Path(name, "dataset"))
-        for table in arguments.only:
-            tables[table](arguments, dataset, Path(name))
+    run_parts(parser, {"A": workload_a, "B": workload_b, "models": models})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ python -m benchmarks.tasks FB15K [--pbg ENVIRONMENT] [--only import answers qual
 
 import argparse
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +16,17 @@ import pyarrow.parquet as pq
 
 import kgdist as api
 from benchmarks import graphs
-from benchmarks.common import ROOT, import_graph, kgdist, measured, print_header, print_row, run, split_file
+from benchmarks.common import (
+    ROOT,
+    kgdist,
+    measured,
+    parser_for,
+    print_header,
+    print_row,
+    run,
+    run_parts,
+    split_file,
+)
 from benchmarks.peers import pbg
 from kgdist import machine
 from kgdist.data.dataset import Dataset
@@ -35,6 +44,7 @@ def seconds(action: Callable[[], object], repeats: int = 1) -> float:
 
 
 def importing(arguments: argparse.Namespace, _: Path, folder: Path) -> None:
+    print_header("Task", "kgdist", "Beside")
     table = pq.read_table(graphs.power_law(folder / "generated", IMPORTED, IMPORTED // 10, 1000) / "train")
     pyarrow.csv.write_csv(
         table, tsv := folder / "train.tsv", pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
@@ -51,6 +61,7 @@ def importing(arguments: argparse.Namespace, _: Path, folder: Path) -> None:
 
 
 def answers(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
+    print_header("Task", "kgdist", "Beside")
     print_row(["`kgdist --help`", f"{seconds(lambda: run(sys.executable, '-m', 'kgdist', '--help'), 5):.2f} s", ""])
     for model in ("complex", "transg"):
         options = "--model", model, "--epochs=1", "--set=validation.every=0"
@@ -87,6 +98,7 @@ def answers(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
 
 
 def quality(arguments: argparse.Namespace, dataset: Path, folder: Path) -> None:
+    print_header("Task", "kgdist", "Beside")
     cost = measured("train", "--data", dataset, "--out", folder / "transr", "--model=transr", "--epochs=5")[1]
     hits = kgdist("evaluate", folder / "transr")["filtered"]["hits_at_10"]
     print_row([f"Default TransR, 5 epochs: test Hits@10 {hits:.3f}", f"{cost.seconds:.0f} s", ""])
@@ -110,19 +122,5 @@ def quality(arguments: argparse.Namespace, dataset: Path, folder: Path) -> None:
     )
 
 
-def main() -> None:
-    parts = {"import": importing, "answers": answers, "quality": quality}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
-    parser.add_argument("--pbg", type=Path, help="an environment with PyTorch-BigGraph; by default one is made")
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    print_header("Task", "kgdist", "Beside")
-    with tempfile.TemporaryDirectory() as name:
-        dataset = import_graph(arguments.graph, Path(name, "dataset"))
-        for part in arguments.only:
-            parts[part](arguments, dataset, Path(name))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(parser_for(__doc__), {"import": importing, "answers": answers, "quality": quality})

@@ -3,21 +3,19 @@
 python -m benchmarks.warm GRAPH [--models NAME ...]
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.common import import_graph, kgdist, print_header, print_row, split_file
+from benchmarks.common import import_graph, kgdist, parser_for, print_header, print_row, split_file
 
 FALLING_RATE = "--set=optimizer={decay: 0.6, decay_after: 1}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("graph", type=Path, help="a folder with train.tsv, valid.tsv and test.tsv")
+    parser = parser_for(__doc__)
     parser.add_argument("--models", nargs="+", default=["transg", "complex"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -26,15 +24,8 @@ def main() -> None:
         kgdist("split", split_file(arguments.graph, "train"), "--valid=0", "--test=0", "--out", folder / "all")
         triples = pq.read_table(folder / "all/train.parquet")
         pq.write_table(triples.filter(np.random.default_rng(0).random(len(triples)) < 1 / 1.05), folder / "old.parquet")
-        kgdist(
-            "import",
-            "--train",
-            folder / "old.parquet",
-            "--valid",
-            split_file(arguments.graph, "valid"),
-            "--out",
-            folder / "old",
-        )
+        valid = split_file(arguments.graph, "valid")
+        kgdist("import", "--train", folder / "old.parquet", "--valid", valid, "--out", folder / "old")
 
         def train(model: str, title: str, data: Path, *options: object) -> tuple[int, str]:
             epoch = kgdist(

@@ -37,6 +37,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> KgdistError:
     return KgdistError(f"Unknown {kind} {name!r}.{hint} The choices are: {listed}.")
 
 
+def occupied(folder: object) -> KgdistError:
+    return KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+
+
 def require_positive(**options: int | None) -> None:
     for name, value in options.items():
         if value is not None and value < 1:

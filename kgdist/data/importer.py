@@ -15,7 +15,7 @@ from kgdist.data.entities import read_entities
 from kgdist.data.partitions import MAX_PARTITIONS
 from kgdist.data.sources import Source, list_files, source_name
 from kgdist.data.staging import Staging, open_staging
-from kgdist.errors import KgdistError
+from kgdist.errors import KgdistError, occupied
 from kgdist.storage import Folder, Location, writing
 
 SMALLEST_ROW_GROUP, LARGEST_ROW_GROUP = 1 << 12, 1 << 18
@@ -56,7 +56,7 @@ def import_triples(
         if isinstance(source, str | os.PathLike):
             list_files(source)  # so that a missing test file does not wait for train to be read
     if (held := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(held):
-        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+        raise occupied(folder)
 
     with open_staging() as staging:
         for split, source in sources.items():

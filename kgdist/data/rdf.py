@@ -18,13 +18,9 @@ def read_ntriples(origin: str, file: IO[bytes], skipped: Counter[str]) -> Iterat
     """Statements about literals are no edges. They are counted in `skipped`."""
 
     def label(term: object) -> str:
-        return (
-            term.value
-            if isinstance(term, NamedNode)
-            else f"_:{term.value}"
-            if isinstance(term, BlankNode)
-            else str(term)
-        )
+        if isinstance(term, NamedNode):
+            return term.value
+        return f"_:{term.value}" if isinstance(term, BlankNode) else str(term)
 
     statements = parse(file, RdfFormat.N_TRIPLES, lenient=True)  # published dumps have IRIs that are not quite valid
     try:

@@ -9,7 +9,7 @@ from kgdist.data.columns import ReadOptions, parse_columns
 from kgdist.data.dataset import SPLITS
 from kgdist.data.sources import Source, source_name
 from kgdist.data.staging import BATCH_ROWS, Staging, open_staging
-from kgdist.errors import KgdistError, unknown
+from kgdist.errors import KgdistError, occupied, unknown
 from kgdist.storage import Folder, Location
 
 TWIN_SHARE = 0.8  # of a relation's pairs that another must have, to count as its repeat or its inverse
@@ -38,7 +38,7 @@ def split(
         if not (0 <= size < 1 or (size >= 1 and float(size).is_integer())):
             raise KgdistError(f"--{name} must be a share below 1 or a whole number, and is {size}.")
     if folder.names():
-        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+        raise occupied(folder)
     with open_staging() as staging:
         staging.add_source("train", source, ReadOptions(parse_columns(columns), header, weight=weight))
         if not (rows := staging.count("raw_train")):

@@ -64,7 +64,7 @@ class Replica:
 
     def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> None:
         if self.team.size == 1:
-            self._merge(["vector", "weight"])
+            self._merge(["vector", "weight"])  # what `merge` has put off
         self._ask_store(samples, lambda all_samples: self.store.revise(rule, list(chain(*all_samples)), rng))
 
     def _merge(self, names: list[str]) -> None:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgdist.data.dataset import Triples
+from kgdist.data.dataset import HEAD, TAIL, Triples
 from kgdist.kernels.spec import KnownAnswers, Side
 
 ENTITY_BITS = 31
+SIEVE = 1 << 20
 
 
 class Questions(NamedTuple):
@@ -50,8 +51,12 @@ def find_known_answers(asked: Triples, facts: Iterable[Triples], relations: int)
 
     keys, key_of_question = np.unique(keyed(asked)[0], return_inverse=True)
     found = []
+    is_asked = np.zeros(SIEVE, dtype=bool)  # by an entity's last bits; a far quicker test than the search
+    is_asked[asked[:, [HEAD, TAIL]] & (SIEVE - 1)] = True
     for triples in facts:
-        key, answer = keyed(triples)
+        key, answer = keyed(
+            triples[is_asked[triples[:, HEAD] & (SIEVE - 1)] | is_asked[triples[:, TAIL] & (SIEVE - 1)]]
+        )
         place = keys.searchsorted(key).clip(max=len(keys) - 1)
         matches = keys[place] == key
         found.append(place[matches] << ENTITY_BITS | answer[matches])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from kgdist.data.sources import Source
-from kgdist.errors import KgdistError, require_positive, unknown
+from kgdist.errors import KgdistError, occupied, require_positive, unknown
 from kgdist.extraction import ranking
 from kgdist.extraction.features import features
 from kgdist.extraction.knowledge import Knowledge, Pair
@@ -15,7 +15,7 @@ from kgdist.extraction.mentions import NO_RELATION, Mention, parse_roles, read_m
 from kgdist.extraction.sm2r import Sm2r
 from kgdist.kernels.spec import NONE
 from kgdist.runs.run import Run
-from kgdist.storage import Folder, Location, writing
+from kgdist.storage import Folder, Location
 
 FACTS, CURVES = "facts.csv", "precision_recall.csv"
 SHOWN = 10
@@ -55,7 +55,7 @@ def extract(
         raise KgdistError(f"--weight must be between 0 and 1 and --seed at least 0, and they are {weight} and {seed}.")
     require_positive(top=top, epochs=epochs)
     if set((folder := Folder(out)).names()) - {FACTS, CURVES}:
-        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+        raise occupied(folder)
     knowledge = None if run is None else Knowledge(Run(run), data)
     roles = parse_roles(columns)
     examples, mentions = (
@@ -166,5 +166,5 @@ def _measure(
 
 
 def _write(folder: Folder, name: str, columns: dict[str, Any]) -> None:
-    with writing(f"{folder}/{name}"), folder.create(name) as file:
+    with folder.create(name) as file:
         pa.csv.write_csv(pa.table(columns), file)

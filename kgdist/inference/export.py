@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from kgdist.data import vocabulary
 from kgdist.data.dataset import ENTITIES, RELATIONS, read_table
 from kgdist.distributed.team import Team
-from kgdist.errors import KgdistError
+from kgdist.errors import occupied
 from kgdist.evaluation.trained import Trained
 from kgdist.kernels.spec import SHARED, Tables
 from kgdist.runs.run import Run
@@ -38,7 +38,7 @@ def export(run: Location, *, out: Location) -> dict[str, Any]:
     opened, folder = Run(run), Folder(out)
     trained, held = Trained(opened, Team(), "cpu"), set(folder.names())
     if held - {ENTITIES, RELATIONS, MANIFEST, MANIFEST + PARTIAL} or (held and not _is_export(folder, held)):
-        raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+        raise occupied(folder)
     folder.write(MANIFEST + PARTIAL, b"An export is writing this folder, or did not finish.\n")
     folder.remove(MANIFEST)
     _write(folder, ENTITIES, _entity_rows(opened, trained))

@@ -46,10 +46,8 @@ class Predictor:
         self._model, self._relations, self._shards = trained.model, trained.relations, trained.shards
         self._entities = Labels(self.run.folder, ENTITIES, count)
         self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations)
-        empty = self._shards.arena
-        if count * sum(4 * table.shape[1:].numel() for table in empty.values()) <= min(
-            MOST_KEPT_BYTES, machine.memory_bytes() / 8
-        ):
+        row_bytes = sum(4 * table.shape[1:].numel() for table in self._shards.arena.values())
+        if count * row_bytes <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
             whole = self._shards.gather(np.arange(count))
             empty = {name: table[:0] for name, table in whole.items()}
             self._shards = EntityShards(Team(), Partitions(count, 1), lambda _: whole, empty, self._shards.device)
@@ -91,10 +89,9 @@ class Predictor:
             (np.flatnonzero(is_for_relation), self._relations_for),
             (np.flatnonzero(~is_for_relation), self._ends_for),
         ):
-            for place, found in zip(
-                places, answer(triples[places], top, exclude_known, of_type) if len(places) else [], strict=True
-            ):
-                answers[place] = found
+            if len(places):
+                for place, found in zip(places, answer(triples[places], top, exclude_known, of_type), strict=True):
+                    answers[place] = found
         if queries is None:
             return answers[0]
         return [row | {"answers": found} for row, found in zip(table.to_pylist(), answers, strict=True)]
@@ -136,10 +133,8 @@ class Predictor:
         questions = ask(torch.from_numpy(triples), side, self.run.relations, self._model.config.reciprocal)
         barred = KnownAnswers(*np.zeros((3, count), dtype=int))
         if exclude_known:
-            both, own = (
-                find_known_answers(triples, self._facts(), self.run.relations),
-                np.arange(count) + count * for_head,
-            )
+            both = find_known_answers(triples, self._facts(), self.run.relations)
+            own = np.arange(count) + count * for_head
             barred = KnownAnswers(both.start[own], both.stop[own], both.entities)
         scorer = model_scorer(self._model, self._relations, self._shards.gather(questions.known.numpy()), questions)
         ids, scores = search(

@@ -1,1 +1,1 @@
-"""What is fast and knows no model: `reference` (torch, any device) and `cpu` (Numba)."""
+"""What is fast and knows no model: `reference` (torch), `cpu` (Numba), `gpu` (Triton), and `free` for any score."""

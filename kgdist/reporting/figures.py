@@ -8,12 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kgdist.runs.history import History
+from kgdist.runs.history import TITLES, History
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#b8a800", "#555555")
 SIDE = 200  # of a plot, in its own units
-TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}
 
 
 def curves(history: History) -> str:

@@ -5,6 +5,8 @@ from typing import Any
 Epoch = dict[str, Any]
 History = list[Epoch]
 
+TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}  # of what validation can go by
+
 
 def epoch_name(epoch: Epoch) -> str:
     return f"{epoch['stage']}-{epoch['epoch']:05d}"

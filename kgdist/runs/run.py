@@ -10,7 +10,7 @@ from kgdist.data.dataset import ENTITIES, INCOMPLETE, RELATIONS, Dataset
 from kgdist.data.dataset import MANIFEST as DATASET_MANIFEST
 from kgdist.data.partitions import Partitions
 from kgdist.data.vocabulary import read_types
-from kgdist.errors import Damaged, KgdistError, without_secrets
+from kgdist.errors import Damaged, KgdistError, occupied, without_secrets
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Checkpoint
 from kgdist.runs.history import History, best_validated, epoch_name
@@ -63,7 +63,7 @@ class Run:
         if DATASET in names and any(folder.has(f"{DATASET}/{mark}") for mark in (DATASET_MANIFEST, INCOMPLETE)):
             names.remove(DATASET)
         if names and MANIFEST not in names:
-            raise KgdistError(f"{folder} holds other files. Give --out a new or empty folder.")
+            raise occupied(folder)
 
     @classmethod
     def require_fit(cls, folder: Folder, dataset: Dataset, config: Config) -> bool:

@@ -119,11 +119,8 @@ class Needs:
 
 def place(model: Model, dataset: Dataset, workers: int, room: Room) -> Placement:
     """The fastest placement that fits. Partitions stay near if they can, and decoded triples are kept."""
-    needs, memory, count = (
-        Needs(model, dataset, workers, room.device > 0),
-        model.whole_config.memory,
-        dataset.partitions.count,
-    )
+    needs = Needs(model, dataset, workers, on_gpu=room.device > 0)
+    memory, count = model.whole_config.memory, dataset.partitions.count
     cap = count if memory.entities_mb is None else int(memory.entities_mb * MB / needs.partition)
     allowed = [order for order in orders(count, workers) if largest_group(count, order) <= cap]
     tightest = min(orders(count, workers), key=lambda order: largest_group(count, order))

@@ -30,13 +30,8 @@ class Loop:
     def __init__(
         self, trainer: Trainer, saver: Saver, stages: list[Stage], history: History, progress: Progress
     ) -> None:
-        self._trainer, self._saver, self._stages, self._history, self._progress = (
-            trainer,
-            saver,
-            stages,
-            history,
-            progress,
-        )
+        self._trainer, self._saver, self._progress = trainer, saver, progress
+        self._stages, self._history = stages, history
         self._config, self._team, self._validator = trainer.config, trainer.team, Validator(trainer)
         self._validates = bool(self._config.validation.every and trainer.dataset.triples["valid"])
         self._chosen: str | None = None

@@ -64,9 +64,8 @@ class Mixture:
         that negative only does harm there. For other relations it is the user's choice.
         """
         is_split = ((relations["weight"] > 0).sum(-1) > 1).cpu().numpy() & (self._form == "default")
-        return torch.from_numpy(np.where(self._symmetric, is_split, self._asked_irreflexive)).to(
-            relations["weight"].device
-        )
+        marks = np.where(self._symmetric, is_split, self._asked_irreflexive)
+        return torch.from_numpy(marks).to(relations["weight"].device)
 
     def sample(self, shards: EntityShards, relations: Tables, resident: Tensor, dice: Dice) -> list[Sample]:
         """A sample of triples in the arena, in a list that is empty if none was drawn."""

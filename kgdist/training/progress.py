@@ -8,9 +8,7 @@ from datetime import timedelta
 from rich import progress
 from rich.console import Console
 
-from kgdist.runs.history import Epoch
-
-TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}
+from kgdist.runs.history import TITLES, Epoch
 
 
 @contextmanager

@@ -28,9 +28,8 @@ class Sampler:
         """With shared negatives, a query of a relation row marked `irreflexive` [R] also meets its own entity."""
         triples, pool, is_filtered = resident.triples, resident.pool, self._negatives.kind == "filtered"
         if is_filtered:
-            for_head = dice.uniform(len(triples)) < self._head_chance.to(dice.device).index_select(
-                0, triples[:, RELATION]
-            )
+            head_chance = self._head_chance.to(dice.device).index_select(0, triples[:, RELATION])
+            for_head = dice.uniform(len(triples)) < head_chance
             questions = ask(triples, 1 - 2 * for_head.int(), self._relations, self._reciprocal)
             rival = _draw_filtered(resident, torch.where(for_head, HEAD, TAIL), questions.answer, dice)
         else:
@@ -76,9 +75,8 @@ class Sampler:
         """[chunks, C] indices of questions, or NONE. Each chunk has one key, and the chunks are shuffled."""
         padding = -keys.bincount() % self._chunk_size
         sorted_keys, questions = keys.sort(stable=True)
-        places = torch.arange(len(keys), device=keys.device) + (padding.cumsum(0) - padding).index_select(
-            0, sorted_keys
-        )
+        padding_before = (padding.cumsum(0) - padding).index_select(0, sorted_keys)
+        places = torch.arange(len(keys), device=keys.device) + padding_before
         order = questions.new_full((len(keys) + int(padding.sum()),), NONE).index_copy_(0, places, questions)
         return dice.shuffled(order.view(-1, self._chunk_size))
 
@@ -86,11 +84,8 @@ class Sampler:
 def _draw_filtered(resident: Resident, column: Tensor, answers: Tensor, dice: Dice) -> Tensor:
     """[n] an entity for each triple's column that makes it no training triple, or NONE if none is found."""
     assert resident.facts is not None
-    triples, rival, pending = (
-        resident.triples,
-        torch.empty_like(answers),
-        torch.arange(len(answers), device=dice.device),
-    )
+    triples, rival = resident.triples, torch.empty_like(answers)
+    pending = torch.arange(len(answers), device=dice.device)
     for _ in range(FILTER_TRIES):
         drawn = resident.pool.draw(answers[:, None], 1, dice)
         rival.index_copy_(0, pending, drawn[:, 0])

@@ -84,15 +84,14 @@ class Trainer:
         `after_span` gets the span's queries, at moments when the tally and the tables can be saved.
         """
         rule, irreflexive = self._mixture.rule_after(epoch), self._mixture.irreflexive(self.replica.tables)
+        recipe = model.recipe(epoch)
         for turn, resident in self.feeder.rounds(stage, epoch, tally.round, is_last):
             sizes = [group.count(self.dataset.bucket_sizes) for group in turn.round]
             spans = ceil(max(sizes) / (self.config.batch_size * self.config.merge_steps))
             for span in resident.spans(spans)[tally.span :] if spans else []:
                 if len(span.triples):
                     rng = self._random(Purpose.NEGATIVES, *turn[:3], self.team.rank, tally.span)
-                    self._train_span(
-                        model, model.recipe(epoch), span, irreflexive, Dice(rng, self.engine.device), tally
-                    )
+                    self._train_span(model, recipe, span, irreflexive, Dice(rng, self.engine.device), tally)
                 self.replica.merge(model.training_formula)
                 tally.span += 1
                 after_span(sum(sizes) * self.config.negatives.sides / spans)
