@@ -9,13 +9,18 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
+from unittest.mock import patch
 
+import kgdist as api
 from benchmarks.common import ROOT, kgdist, parser_for, print_header, print_row, run_parts, split_file
 from benchmarks.peers import dglke, fast_transx, pbg
 from kgdist import machine
 from kgdist.config import Settings, read_settings
 from kgdist.data.dataset import Dataset
-from kgdist.models import configure
+from kgdist.kernels.spec import Tables
+from kgdist.models import MODELS, configure
+from kgdist.models.base import Start
+from kgdist.models.transg import TransG
 
 SHARED_NEGATIVES = ROOT / "configs/bench/shared-negatives.yaml"
 ONE_NEGATIVE = ROOT / "configs/bench/one-negative.yaml"
@@ -69,21 +74,38 @@ def workload_b(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
         compare(name, [peer], rate(train(ONE_NEGATIVE, dataset, {"model.name": name})))
 
 
+class FullTransG(TransG):
+    """All its components are alive from the start."""
+
+    name = "full-transg"
+
+    def relation_tables(self, start: Start) -> Tables:
+        count = self.config.max_components
+        return super().relation_tables(start) | {
+            "vector": start.random(count, self.dim),
+            "weight": start.full(1 / count, count),
+        }
+
+
 def models(_: argparse.Namespace, dataset: Path, __: Path) -> None:
-    print_header("Model", "Components a relation", "Workload A", "Time, over the plain model's")
-    for plain, mixture in (("transe", "transg"), ("transr", "ctransr")):
-        settings = {"model.dim": 200 if plain == "transe" else 100, "model.pretrain_epochs": 2, "epochs": 8}
-        base, own = (train(SHARED_NEGATIVES, dataset, settings | {"model.name": name}) for name in (plain, mixture))
-        seconds = [mean(epoch["seconds"] for epoch in epochs) for epochs in (base, own)]  # revisions included
-        components = own[-1]["components"] / Dataset(dataset).relations
-        print_row(
-            [
-                mixture,
-                f"{components:.2f}",
-                f"{own[0]['queries'] / seconds[1] / 1000:,.0f}",
-                f"{seconds[1] / seconds[0]:.2f}",
+    def epochs(model: str, settings: Settings) -> list[dict[str, Any]]:
+        with tempfile.TemporaryDirectory() as out, patch.dict(MODELS, {FullTransG.name: FullTransG}):
+            history = api.train(SHARED_NEGATIVES, data=dataset, out=out, model=model, settings=settings, verbose=False)[
+                "history"
             ]
-        )
+        return [epoch for epoch in history if epoch["stage"] == model][1:]
+
+    print_header("Model", "Components a relation", "Over", "Time")
+    full = {"model.birth_interval": 1000, "epochs": 4}
+    for model, plain, settings in (
+        ("transg", "transe", {"epochs": 13}),
+        (FullTransG.name, "transe", full | {"model.max_components": 2}),
+        (FullTransG.name, "transe", full | {"model.max_components": 4}),
+        ("ctransr", "transr", {"model.dim": 100, "model.pretrain_epochs": 2, "epochs": 5}),
+    ):
+        base, own = epochs(plain, settings), epochs(model, settings)
+        ratio = mean(epoch["seconds"] for epoch in own) / mean(epoch["seconds"] for epoch in base)
+        print_row([model, f"{own[-1]['components'] / Dataset(dataset).relations:.2f}", plain, f"{ratio:.2f}x"])
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Two workers of one core each beside one, on a generated graph with hubs, and where their time goes.
 
-python -m benchmarks.workers
+python -m benchmarks.workers [--millions 3 10]
 """
 
 import os
@@ -12,7 +12,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks import graphs
-from benchmarks.common import kgdist, print_header, print_row
+from benchmarks.common import kgdist, parser_for, print_header, print_row
 from kgdist.distributed.actor import relation_actor
 from kgdist.distributed.store import Change
 
@@ -29,26 +29,27 @@ def merge_seconds(workers: int, relations: int = 14_824, floats: int = 400) -> t
     return workers * tables["vector"].nbytes / 1e6, median(times)
 
 
+def compare(millions: int, folder: Path) -> None:
+    dataset = graphs.imported(graphs.power_law(folder / "graph", millions * 1_000_000, millions * 100_000, 1000))
+    cores, rates = sorted(os.sched_getaffinity(0)), []
+    for workers in (1, 2):
+        os.sched_setaffinity(0, cores[:workers])
+        options = "--epochs=3", "--set=validation.every=0", "--set=checkpoint.every=3", f"--workers={workers}"
+        epochs = kgdist("train", "--data", dataset, "--out", folder / str(workers), *options)["history"][1:]
+        seconds = sum(epoch["seconds"] for epoch in epochs)
+        rates.append(sum(epoch["queries"] for epoch in epochs) / seconds)
+        shares = (f"{sum(epoch['seconds_in'][phase] for epoch in epochs) / seconds:.1%}" for phase in PHASES)
+        print_row([f"{millions}M", workers, f"{rates[-1] / 1000:,.0f}", f"{rates[-1] / rates[0]:.2f}", *shares])
+    os.sched_setaffinity(0, cores)
+
+
 def main() -> None:
-    cores, alone = sorted(os.sched_getaffinity(0)), None
-    with tempfile.TemporaryDirectory() as name:
-        dataset = graphs.imported(graphs.power_law(Path(name, "graph"), 3_000_000, 300_000, 1000))
-        print_header("Workers", "Thousand queries/s", "Ratio", *PHASES)
-        for workers in (1, 2):
-            os.sched_setaffinity(0, cores[:workers])
-            options = "--epochs=3", "--set=validation.every=0", "--set=checkpoint.every=3", f"--workers={workers}"
-            epochs = kgdist("train", "--data", dataset, "--out", Path(name, str(workers)), *options)["history"][1:]
-            seconds = sum(epoch["seconds"] for epoch in epochs)
-            rate = sum(epoch["queries"] for epoch in epochs) / seconds
-            shares = (sum(epoch["seconds_in"][phase] for epoch in epochs) / seconds for phase in PHASES)
-            print_row(
-                [
-                    workers,
-                    f"{rate / 1000:,.0f}",
-                    f"{rate / (alone := alone or rate):.2f}",
-                    *(f"{s:.1%}" for s in shares),
-                ]
-            )
+    parser = parser_for(__doc__, takes_graph=False)
+    parser.add_argument("--millions", type=int, nargs="+", default=[3, 10], help="of triples, ten to an entity")
+    print_header("Triples", "Workers", "Thousand queries/s", "Ratio", *PHASES)
+    for millions in parser.parse_args().millions:
+        with tempfile.TemporaryDirectory() as folder:
+            compare(millions, Path(folder))
     print("\nThe actor merges {:,.0f} MB from 8 workers in {:.2f} s.".format(*merge_seconds(8)))
 
 

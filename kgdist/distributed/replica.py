@@ -28,6 +28,7 @@ def open_replica(team: Team, tables: Tables, device: torch.device) -> Iterator["
                 if team.size == 1
                 else stack.enter_context(relation_actor(arrays, team.size, patience))
             )
+        team.lead(lambda: None)  # so that the start of Ray is no part of the first epoch
         yield Replica(team, store, {name: table.to(device) for name, table in tables.items()})
 
 

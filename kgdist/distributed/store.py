@@ -13,9 +13,6 @@ class Part(NamedTuple):
     rows: np.ndarray  # [n] ascending
     values: np.ndarray  # [n, ...]
 
-    def write_to(self, table: np.ndarray) -> None:
-        table.reshape(-1, *self.values.shape[1:])[self.rows] = self.values
-
 
 Patch = dict[str, Part]
 
@@ -38,13 +35,14 @@ class RelationStore:
         patch: Patch = {}
         for name in changes[0]:
             patch[name], patch[f"{name}_adagrad"] = _average([own[name] for own in changes])
-        for name, part in patch.items():
-            part.write_to(self._tables[name])
+        for name, (rows, values) in patch.items():
+            self._tables[name].reshape(-1, *values.shape[1:])[rows] = values
         return patch
 
     def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> Patch:
         """Create, reweigh and prune components by the workers' samples, and return the relations in those."""
-        rows = apply_rule(rule, self._tables, Sample(*map(np.concatenate, zip(*samples, strict=True))), rng)
+        joined = samples[0] if len(samples) == 1 else Sample(*map(np.concatenate, zip(*samples, strict=True)))
+        rows = apply_rule(rule, self._tables, joined, rng)
         return {name: Part(rows, table[rows]) for name, table in self._tables.items() if "matrix" not in name}
 
 

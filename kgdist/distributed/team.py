@@ -3,6 +3,7 @@
 Control and host tensors go over gloo, and tensors on GPUs over NCCL. Every worker joins every call, in one order.
 """
 
+import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -21,6 +23,7 @@ from kgdist.errors import Fault, KgdistError
 T = TypeVar("T")
 
 PATIENCE = 600.0  # seconds, unless the setting `timeout` says otherwise
+SMALLEST_MESSAGE = 1 << 16  # bytes that are worth one of their own
 
 
 class PeerLost(Fault):
@@ -31,6 +34,13 @@ def raise_first_cause(outcomes: Iterable[Any]) -> None:
     """If any workers ended in errors, raise the one that the others followed from."""
     if failures := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
         raise min(failures, key=lambda failure: isinstance(failure, PeerLost))
+
+
+def _set_aside(buffer: pickle.PickleBuffer, large: list[pickle.PickleBuffer]) -> bool:
+    """Returns whether the buffer stays in the pickle."""
+    stays = buffer.raw().nbytes < SMALLEST_MESSAGE or buffer.raw().readonly
+    large += [] if stays else [buffer]
+    return stays
 
 
 class Team:
@@ -96,15 +106,15 @@ class Team:
         """The leader calls `function` on all contributions, in rank order. All get its result or its error."""
         if self.size == 1:
             return function([contribution])
-        contributions: list[Any] = [None] * self.size
         outcome: list[Any] = [None]
-        with self._talking():
-            dist.gather_object(contribution, contributions if self.is_leader else None)
         if self.is_leader:
+            contributions = [contribution, *map(self._receive, range(1, self.size))]
             try:
                 outcome = [function(contributions)]
             except KgdistError as error:
                 outcome = [error]
+        else:
+            self._send_to_leader(contribution)
         with self._talking():
             dist.broadcast_object_list(outcome)
         if isinstance(outcome[0], KgdistError):
@@ -121,6 +131,25 @@ class Team:
         with self._talking():
             dist.all_to_all_single(arrived, rows, received, sent, group=self._group(rows))
         return arrived
+
+    def _send_to_leader(self, value: Any) -> None:
+        """Arrays go from their own memory. `gather_object` would copy them several times."""
+        buffers: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(value, protocol=5, buffer_callback=lambda buffer: _set_aside(buffer, buffers))
+        with self._talking():
+            dist.send_object_list([(outline, [buffer.raw().nbytes for buffer in buffers])], 0)
+            for buffer in buffers:
+                dist.send(torch.frombuffer(buffer.raw(), dtype=torch.uint8), 0)
+
+    def _receive(self, sender: int) -> Any:
+        message: list[Any] = [None]
+        with self._talking():
+            dist.recv_object_list(message, sender)
+            outline, sizes = message[0]
+            buffers = [np.empty(size, dtype=np.uint8) for size in sizes]
+            for buffer in buffers:
+                dist.recv(torch.from_numpy(buffer), sender)
+        return pickle.loads(outline, buffers=buffers)
 
     def _group(self, tensor: Tensor) -> Any:
         if not tensor.is_cuda:

@@ -48,7 +48,7 @@ def _split_all(components: Components, sample: Sample, epoch: int, rng: np.rando
     membership, pending = sample.component.copy(), list(components.alive())
     while pending and not components.is_full:
         members = np.flatnonzero(membership == (parent := pending.pop(0)))
-        own = sample.take(members)
+        own = sample if len(members) == len(membership) else sample.take(members)
         if (far := find_second_meaning(own, epoch, rng)) is not None:
             gap = own.offsets[far].mean(0) - own.offsets[~far].mean(0)
             # Components that start closer than their cloud is wide tend to fall back together.
