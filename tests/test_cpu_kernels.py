@@ -10,6 +10,7 @@ from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
 
 from kgdist.kernels.agreement import ENTITIES, RELATIONS, random_chunks, random_tables, trained
 from kgdist.kernels.cpu import OPERATORS, CpuKernels, rows, simd, tiles
+from kgdist.kernels.operators import translate
 from kgdist.kernels.reference import ReferenceKernels
 from kgdist.kernels.reference.scoring import build_queries
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
@@ -120,3 +121,14 @@ def test_row_loops_equal_numpy_and_stay_within_their_row(length):
     np.testing.assert_allclose(sums, [a @ b, a.sum()], atol=1e-5)
     np.testing.assert_allclose(out[:, :length], [a, 0 * a + 3, 1 + 2 * b, 0 * a + 5], atol=1e-6)
     assert (out[:, length:] == 1).all()
+
+
+@pytest.mark.parametrize("max_norm", [1.0, np.inf])
+@pytest.mark.parametrize("components", [1, 3])
+@pytest.mark.parametrize("projection", Projection)
+def test_queries_within_the_margin_train_like_the_reference(max_norm, components, projection):
+    rng, formula = np.random.default_rng(0), Formula(translate, Comparator.L1, projection)
+    recipe = Recipe(Loss.MARGIN, 0.1, 1.0, Penalty.L2, 0.0, False, 0.01, 0.01, 0.01, max_norm)
+    tables, chunks = random_tables(rng, 20, components), random_chunks(rng, 12, 4, 0, formula.is_projected, components)
+    fast, plain = (trained(k, recipe, tables, chunks, 2) for k in (CpuKernels(formula, 2), ReferenceKernels(formula)))
+    torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-5)

@@ -7,7 +7,7 @@ from benchmarks.common import run
 from kgdist.config import Config
 from kgdist.data.dataset import Dataset
 
-EPOCHS = {"transe": 20, "transh": 12, "transr": 2}
+EPOCHS = {"transe": 50, "transh": 20, "transr": 2}
 
 
 def rate(programs: Path, dataset: Dataset, config: Config, cores: int, folder: Path) -> float:

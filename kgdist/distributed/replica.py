@@ -47,12 +47,10 @@ class Replica:
 
     def note_uses(self, chunks: Chunks) -> int:
         """Remember which rows the chunks have trained. Returns their number of queries."""
-        real = chunks.known != NONE
-        rows = torch.cat(
-            [chunks.relation.masked_fill(~real, len(self._uses)).flatten(), chunks.rival_relations.flatten()]
-        )
-        self._uses += rows.bincount(minlength=len(self._uses) + 1)[:-1]
-        return int(real.count_nonzero())
+        count, is_padding = len(self._uses), chunks.known == NONE
+        asked = chunks.relation.masked_fill(is_padding, count).flatten().bincount(minlength=count + 1)[:-1]
+        self._uses += asked + chunks.rival_relations.flatten().bincount(minlength=count)
+        return int(asked.sum())
 
     def merge(self, formula: Formula | FreeFormula) -> None:
         """Send the rows trained since the last merge, with their optimiser state, and take the merged rows.

@@ -28,7 +28,7 @@ class Questions(NamedTuple):
 
 def ask(triples: Tensor, side: Tensor, relations: int, reciprocal: bool) -> Questions:
     """Ask for one side [n] of each triple. A reciprocal model finds heads as the tails of row `relations` + r."""
-    head, relation, tail = triples.T.contiguous()
+    head, relation, tail = (column.contiguous() for column in triples.unbind(1))
     for_head = (1 - side) >> 1
     swap = (tail - head) * for_head  # quicker than `where`, when the sides are random
     if reciprocal:

@@ -3,15 +3,17 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kgdist.config import Config
-from kgdist.data.dataset import HEAD, RELATION, TAIL
+from kgdist.data.dataset import RELATION
 from kgdist.evaluation.questions import Questions, ask, ask_both_sides
 from kgdist.kernels.spec import NONE, Chunks, Formula, FreeFormula, Side
 from kgdist.training.dice import Dice
 from kgdist.training.loading import Resident
 
 FILTER_TRIES = 32
+PADDING = (NONE, 0, Side.TAIL, 0, NONE, 1)  # known, relation, side, answer, rival and weight
 
 
 class Sampler:
@@ -30,27 +32,28 @@ class Sampler:
         if is_filtered:
             head_chance = self._head_chance.to(dice.device).index_select(0, triples[:, RELATION])
             for_head = dice.uniform(len(triples)) < head_chance
-            questions = ask(triples, 1 - 2 * for_head.int(), self._relations, self._reciprocal)
-            rival = _draw_filtered(resident, torch.where(for_head, HEAD, TAIL), questions.answer, dice)
+            side = 1 - 2 * for_head.int()
+            questions = ask(triples, side, self._relations, self._reciprocal)
+            rival = _draw_filtered(resident, (RELATION + side).long(), questions.answer, dice)
         else:
             questions = ask_both_sides(triples, self._relations, self._reciprocal)
             is_own_rival = irreflexive.index_select(0, questions.relation) & (questions.known != questions.answer)
             rival = questions.known.where(is_own_rival, NONE)
 
-        keys = self._keys(formula, questions, resident)
-        order = self._order_by_step(len(triples), dice.device) if keys is None else self._order_by_key(keys, dice)
-        index = order.clamp_min(0).flatten()
-        known, relation, side, answer, rival = (
-            part.index_select(0, index).view_as(order) for part in (*questions, rival)
-        )
-        weight = torch.ones(order.shape, device=dice.device)
-        if resident.weights is not None:
-            weight = resident.weights[order % len(triples)]
+        weight = torch.ones(len(triples), device=dice.device) if resident.weights is None else resident.weights
+        columns = [*questions, rival, weight.repeat(self._sides)]
+        if (keys := self._keys(formula, questions, resident)) is None:
+            known, relation, side, answer, rival, weight = map(self._by_step, columns, PADDING)
+        else:
+            order = self._order_by_key(keys, dice)
+            index = order.clamp_min(0).flatten()
+            known, relation, side, answer, rival, weight = (c.index_select(0, index).view_as(order) for c in columns)
+            known.masked_fill_(order == NONE, NONE)
         negatives = pool.draw(answer[:, :1], 0 if is_filtered else self._negatives.count, dice)
         # A reciprocal relation's rivals are reciprocal too.
-        rival_relations = dice.integers(self._relations, len(order), self._negatives.relations)
+        rival_relations = dice.integers(self._relations, len(known), self._negatives.relations)
         rival_relations += relation[:, :1] - relation[:, :1] % self._relations
-        known, component = known.masked_fill_(order == NONE, NONE), torch.full_like(known, NONE)
+        component = torch.full_like(known, NONE)
         return Chunks(known, relation, side, answer, rival, component, weight, negatives, rival_relations)
 
     def _keys(self, formula: Formula | FreeFormula, questions: Questions, resident: Resident) -> Tensor | None:
@@ -65,11 +68,11 @@ class Sampler:
         both = types[questions.answer] + (0 if keys is None else keys.long() * len(resident.pool.starts))
         return both.unique(return_inverse=True)[1]
 
-    def _order_by_step(self, triples: int, device: torch.device) -> Tensor:
-        """[chunks, C] indices of questions, or NONE. The two sides of a triple are in neighbouring chunks."""
-        order = torch.full((self._sides, triples + -triples % self._chunk_size), NONE, device=device)
-        order[:, :triples] = torch.arange(self._sides * triples, device=device).view(self._sides, -1)
-        return order.view(self._sides, -1, self._chunk_size).swapaxes(0, 1).reshape(-1, self._chunk_size)
+    def _by_step(self, column: Tensor, padding: int) -> Tensor:
+        """[n] -> [chunks, C]. The two sides of a triple are in neighbouring chunks."""
+        by_side = column.view(self._sides, -1)
+        padded = pad(by_side, (0, -by_side.shape[1] % self._chunk_size), value=padding)
+        return padded.view(self._sides, -1, self._chunk_size).swapaxes(0, 1).reshape(-1, self._chunk_size)
 
     def _order_by_key(self, keys: Tensor, dice: Dice) -> Tensor:
         """[chunks, C] indices of questions, or NONE. Each chunk has one key, and the chunks are shuffled."""

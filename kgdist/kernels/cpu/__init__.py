@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kgdist.kernels.cpu import ranking
-from kgdist.kernels.cpu.chunk import Parameters, Scratch
+from kgdist.kernels.cpu.gathering import Parameters, Scratch
 from kgdist.kernels.cpu.queries import OPERATORS
 from kgdist.kernels.cpu.steps import new_queue, run_steps
 from kgdist.kernels.cpu.update import Slots, Table
@@ -50,7 +50,7 @@ class CpuKernels:
             spaces = table(relations, formula.projection.table, 1, for_spaces)
         parts = OPERATORS[formula.operator], formula.comparator, formula.projection
         parameters = Parameters(*parts, points, vectors, spaces, _log_weights(relations))
-        arrays = Chunks(*(tensor.numpy() for tensor in chunks))
+        arrays = Chunks(*(tensor.contiguous().numpy() for tensor in chunks))
 
         queue, losses = new_queue(), np.zeros(len(chunks.known))
         job = (parameters, recipe, arrays, chunks_per_step, UPDATE_PARTS_PER_THREAD * self.threads, queue, losses)

@@ -1,12 +1,9 @@
 """The loss and gradients of one chunk, worked out while it is in the cache.
 
-A chunk of n queries gathers its entities as points, and has a row of scores for each live component:
+A query has a row of scores for each live component:
 
-    points   | known: n | answers: n | rivals: n, if any | negatives: N |
     scores   | negatives: N | rival | answer | padding |
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,62 +17,15 @@ from kgdist.kernels.cpu.compare import (
     join,
     slopes_to_pulls,
 )
-from kgdist.kernels.cpu.jit import inline, kernel
+from kgdist.kernels.cpu.gathering import Parameters, Scratch, build_queries, gather
+from kgdist.kernels.cpu.jit import kernel
 from kgdist.kernels.cpu.losses import query_loss
-from kgdist.kernels.cpu.projection import backpropagate_projection, penalise_outside_ball, penalise_tilt, project
+from kgdist.kernels.cpu.projection import backpropagate_projection, penalise_outside_ball, penalise_tilt
 from kgdist.kernels.cpu.queries import Op, penalise
-from kgdist.kernels.cpu.rows import AHEAD, add_scaled, copy, dot, expect, fill, scale
-from kgdist.kernels.cpu.simd import aligned
+from kgdist.kernels.cpu.rows import add_scaled, copy, dot, fill, scale
+from kgdist.kernels.cpu.screening import is_worth_screening, screen
 from kgdist.kernels.cpu.tiles import transpose
-from kgdist.kernels.cpu.update import Table
 from kgdist.kernels.spec import MASKED, NONE, Chunks, Comparator, Projection, Recipe
-
-
-class Parameters(NamedTuple):
-    op: Op
-    comparator: Comparator
-    projection: Projection
-    entities: Table  # [rows, D]
-    vectors: Table  # [R M, D]
-    spaces: Table  # [R, D D] matrices or [R, D] normals
-    log_weights: np.ndarray  # [R, M]
-
-
-class Scratch(NamedTuple):
-    """One thread's working memory."""
-
-    gathered: np.ndarray  # [3C + N, D]
-    projected: np.ndarray
-    d_projected: np.ndarray
-    matrix: np.ndarray  # [D, D]
-    transposed: np.ndarray
-    columns: np.ndarray  # [D, N] the negatives, transposed
-    queries: np.ndarray  # [C M, D]
-    d_queries: np.ndarray
-    scores: np.ndarray  # [C M, N + 2], and later their pulls
-    joined: np.ndarray  # [N + 2]
-    slopes: np.ndarray
-    log_weights: np.ndarray  # [C M]
-    first_query: np.ndarray  # [C + 1] where each query's components start in `queries`
-
-    @classmethod
-    def allocate(cls, size: int, negatives: int, components: int, dim: int) -> "Scratch":
-        points, queries = 3 * size + negatives, size * components
-        return cls(
-            gathered=aligned(points, dim),
-            projected=aligned(points, dim),
-            d_projected=aligned(points, dim),
-            matrix=aligned(dim, dim),
-            transposed=aligned(dim, dim),
-            columns=aligned(dim, negatives),
-            queries=aligned(queries, dim),
-            d_queries=aligned(queries, dim),
-            scores=aligned(queries, negatives + 2),
-            joined=aligned(negatives + 2),
-            slopes=aligned(negatives + 2),
-            log_weights=aligned(queries),
-            first_query=np.zeros(size + 1, dtype=np.int64),
-        )
 
 
 @kernel
@@ -84,22 +34,18 @@ def train_chunk(
 ) -> float:
     """Write the gradients of a chunk into the slots of its `place` in the step, and return its loss."""
     _, _, projection, entities, vectors, spaces, _ = parameters
-    relation, side, negatives = chunks.relation[chunk], chunks.side[chunk], chunks.negatives[chunk]
     entity_slot, vector_slot = place * len(scratch.gathered), place * len(scratch.queries)
-    rows = entities.slots.rows[entity_slot:]
-    n, own = _list_entities(chunks, chunk, rows)
-    rows = rows[: own + len(negatives)]
-    gathered, d_gathered = scratch.gathered[: len(rows)], entities.slots.gradients[entity_slot:]
     vector_rows, d_vectors = vectors.slots.rows[vector_slot:], vectors.slots.gradients[vector_slot:]
-    for point in range(len(rows)):
-        expect(entities.values[max(rows[min(point + AHEAD, len(rows) - 1)], 0)])
-        copy(entities.values[max(rows[point], 0)], gathered[point])
-
-    points, d_points = gathered, d_gathered[: len(rows)]
-    if projection != Projection.NONE:
-        points, d_points = scratch.projected[: len(rows)], scratch.d_projected[: len(rows)]
-        project(projection, gathered, spaces.values[relation[0]], scratch.matrix, points)
-    _build_queries(parameters, points[:n], relation, side, chunks.component[chunk], vector_rows, scratch)
+    if is_worth_screening(recipe, chunks):
+        if screen(parameters, recipe, chunks, chunk, scratch) == 0:
+            return 0.0
+        chunks, chunk = scratch.kept, 0
+    relation, side = chunks.relation[chunk], chunks.side[chunk]
+    n, own, points = gather(parameters, chunks, chunk, entities.slots.rows[entity_slot:], scratch)
+    rows, gathered = entities.slots.rows[entity_slot:][: len(points)], scratch.gathered[: len(points)]
+    d_gathered = entities.slots.gradients[entity_slot:]
+    d_points = (d_gathered if projection == Projection.NONE else scratch.d_projected)[: len(points)]
+    build_queries(parameters, points[:n], relation, side, chunks.component[chunk], vector_rows, scratch)
     loss = _score(parameters.comparator, recipe, points, rows, chunks.weight[chunk, :n], own, scratch)
     _backpropagate(parameters, points, d_points, n, own, side, vector_rows, d_vectors, scratch)
     used = vector_rows[: scratch.first_query[n]]
@@ -121,46 +67,6 @@ def train_chunk(
     if recipe.tie_weight > 0:
         loss += _tie(recipe.tie_weight, vectors.values, chunks.component[chunk, :n], vector_rows, d_vectors, scratch)
     return loss
-
-
-@inline
-def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, int]:
-    """Write the table row of each point. Returns the number of queries, and of points before the negatives."""
-    n, has_rivals = 0, False
-    while n < chunks.known.shape[1] and chunks.known[chunk, n] != NONE:
-        has_rivals |= chunks.rival[chunk, n] != NONE
-        n += 1
-    for i in range(n):
-        rows[i], rows[n + i] = chunks.known[chunk, i], chunks.answer[chunk, i]
-        if has_rivals:
-            rows[2 * n + i] = chunks.rival[chunk, i]
-    own = 3 * n if has_rivals else 2 * n
-    for j in range(chunks.negatives.shape[1]):
-        rows[own + j] = chunks.negatives[chunk, j]
-    return n, own
-
-
-@kernel
-def _build_queries(
-    parameters: Parameters,
-    known: np.ndarray,
-    relation: np.ndarray,
-    side: np.ndarray,
-    chosen: np.ndarray,
-    vector_rows: np.ndarray,
-    scratch: Scratch,
-) -> None:
-    op, vectors, log_weights = parameters.op, parameters.vectors.values, parameters.log_weights
-    query, components = 0, log_weights.shape[1]
-    for i in range(len(known)):
-        for m in range(components):
-            if chosen[i] == m or (chosen[i] == NONE and log_weights[relation[i], m] > -np.inf):
-                vector_rows[query] = row = relation[i] * components + m
-                scratch.log_weights[query] = log_weights[relation[i], m] if chosen[i] == NONE else 0
-                fill(scratch.queries[query], 0)
-                operators.apply(op, known[i], vectors[row], np.float32(side[i]), scratch.queries[query])
-                query += 1
-        scratch.first_query[i + 1] = query
 
 
 @kernel

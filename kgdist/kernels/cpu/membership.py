@@ -3,10 +3,8 @@
 import numpy as np
 
 from kgdist.kernels.cpu.jit import entry, inline
-from kgdist.kernels.cpu.simd import prefetch
 
 _EMPTY = np.uint64(0)
-_AHEAD = 24  # triples
 
 
 class TripleSet:
@@ -14,12 +12,14 @@ class TripleSet:
 
     def __init__(self, triples: np.ndarray) -> None:
         self._table = np.zeros(2 << len(triples).bit_length(), dtype=np.uint64)
-        _insert(self._table, triples)
+        # A Bloom filter, small enough for the cache, turns most strangers away first.
+        self._marks = np.zeros(max(1, len(self._table) // 16), dtype=np.uint64)
+        _insert(self._table, self._marks, triples)
 
     def contains(self, triples: np.ndarray) -> np.ndarray:
         """int32 [n, 3] -> bool [n]"""
         found = np.empty(len(triples), dtype=np.bool_)
-        _look_up(self._table, triples, found)
+        _look_up(self._table, self._marks, triples, found)
         return found
 
 
@@ -37,25 +37,38 @@ def _hash(triple: np.ndarray) -> np.uint64:
 
 
 @inline
-def _probe(table: np.ndarray, triples: np.ndarray, i: int) -> tuple[np.uint64, np.uint64]:
-    """The hash of triple i, and the place that holds it or should."""
-    key, mask = _hash(triples[i]), np.uint64(len(table) - 1)
-    prefetch(table, _hash(triples[min(i + _AHEAD, len(triples) - 1)]) & mask)
+def _place(table: np.ndarray, key: np.uint64) -> np.uint64:
+    """The one that holds the key, or should."""
+    mask = np.uint64(len(table) - 1)
     place = key & mask
     while table[place] != _EMPTY and table[place] != key:
         place = (place + np.uint64(1)) & mask
-    return key, place
+    return place
+
+
+@inline
+def _mark(marks: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """A word of `marks`, and two bits in it."""
+    one, six = np.uint64(1), np.uint64(63)
+    bits = one << (key >> np.uint64(58)) | one << (key >> np.uint64(52) & six)
+    return key & np.uint64(len(marks) - 1), bits
 
 
 @entry
-def _insert(table: np.ndarray, triples: np.ndarray) -> None:
+def _insert(table: np.ndarray, marks: np.ndarray, triples: np.ndarray) -> None:
     for i in range(len(triples)):
-        key, place = _probe(table, triples, i)
-        table[place] = key
+        key = _hash(triples[i])
+        word, bits = _mark(marks, key)
+        marks[word] |= bits
+        table[_place(table, key)] = key
 
 
 @entry
-def _look_up(table: np.ndarray, triples: np.ndarray, found: np.ndarray) -> None:
+def _look_up(table: np.ndarray, marks: np.ndarray, triples: np.ndarray, found: np.ndarray) -> None:
     for i in range(len(triples)):
-        key, place = _probe(table, triples, i)
-        found[i] = table[place] == key
+        word, bits = _mark(marks, _hash(triples[i]))
+        found[i] = marks[word] & bits == bits
+    for i in range(len(triples)):
+        if found[i]:
+            key = _hash(triples[i])
+            found[i] = table[_place(table, key)] == key

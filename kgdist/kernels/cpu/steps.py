@@ -10,7 +10,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from kgdist.kernels.cpu.chunk import Parameters, Scratch, train_chunk
+from kgdist.kernels.cpu.chunk import train_chunk
+from kgdist.kernels.cpu.gathering import Parameters, Scratch
 from kgdist.kernels.cpu.jit import entry
 from kgdist.kernels.cpu.update import link, update
 from kgdist.kernels.spec import Chunks, Recipe

@@ -81,3 +81,9 @@ def _clip(values: np.ndarray, min_norm: float, max_norm: float) -> None:
     norm = np.sqrt(dot(values, values))
     if norm > max_norm or 0 < norm < min_norm:
         scale(values, (max_norm if norm > max_norm else min_norm) / norm)
+
+
+@inline
+def is_settled(table: Table, values: np.ndarray) -> bool:
+    """Whether an update with no gradient would leave a row as it is, but for rounding."""
+    return bool(dot(values, values) <= 1.00001 * table.descent.max_norm * table.descent.max_norm)
