@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgdist import KgdistError, import_triples, split
-from kgdist.data import staging
+from kgdist.data import encoding, staging
 from kgdist.data.dataset import Dataset
 from kgdist.data.encoding import Encoding
 
@@ -234,3 +234,11 @@ def test_a_graph_larger_than_the_memory_limit_goes_through(command, tmp_path, mo
     labels = np.array([f"http://example.org/resource/{i}" for i in range(10**6)], dtype=object)
     table = pa.table([pa.array(labels).take(column) for column in ids.T], names=["head", "relation", "tail"])
     assert sum(command(table, out=tmp_path)["triples"].values()) == len(np.unique(ids @ [10**8, 10**6, 1]))
+
+
+def test_relations_are_counted_alike_in_any_number_of_passes(tmp_path, monkeypatch):
+    table = graphs.table(graphs.at_random(300, 15, 3))
+    import_triples(table, out=tmp_path / "whole", partitions=7)
+    monkeypatch.setattr(encoding, "TRIPLES_AT_ONCE", 80)
+    import_triples(table, out=tmp_path / "pieces", partitions=7)
+    assert pq.read_table(tmp_path / "pieces/relations.parquet") == pq.read_table(tmp_path / "whole/relations.parquet")

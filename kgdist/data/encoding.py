@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from kgdist.errors import KgdistError
 
 MAX_ENTITIES = 2**31 - 1
 MAX_TYPES = 4096
+TRIPLES_AT_ONCE = 1 << 20
 
 
 class Encoding:
@@ -145,26 +146,32 @@ class Encoding:
         ).to_arrow_reader(BATCH_ROWS)
 
     def relation_table(self) -> pa.Table:
-        def count(rows: str) -> np.ndarray:
-            found = self._db.table(f"SELECT relation, count(*) AS count FROM {rows} GROUP BY relation")
-            counts = np.zeros(self.relations, dtype=np.int64)
-            counts[found["relation"].to_numpy()] = found["count"].to_numpy()
-            return counts
+        """Counted for a few partitions at a time, among the triples that leave them and those that arrive."""
+        self._db.execute("CREATE TABLE by_tail AS SELECT head, relation, tail FROM train ORDER BY partition_of(tail)")
+        rows = {
+            "triples": "leaving",
+            "heads": "(SELECT DISTINCT relation, head FROM leaving)",
+            "tails": "(SELECT DISTINCT relation, tail FROM arriving)",
+            "mirrored": """leaving a SEMI JOIN (SELECT tail AS head, relation, head AS tail FROM arriving)
+                           USING (head, relation, tail) WHERE head <> tail""",
+            "loops": "leaving WHERE head = tail",
+        }
+        counts = {name: np.zeros(self.relations, dtype=np.int64) for name in rows}
+        for first, stop in self._id_ranges():
+            for name, source in rows.items():
+                found = self._db.table(f"""
+                    WITH leaving AS (FROM train WHERE head >= {first} AND head < {stop}),
+                         arriving AS (FROM by_tail WHERE tail >= {first} AND tail < {stop})
+                    SELECT relation, count(*) AS count FROM {source} GROUP BY relation
+                """)
+                counts[name][found["relation"].to_numpy()] += found["count"].to_numpy()
+        self._db.execute("DROP TABLE by_tail")
+        return pa.table({"label": self._db.table("SELECT label FROM relations ORDER BY id")["label"]} | counts)
 
-        def distinct(columns: str) -> np.ndarray:
-            return count(f"(SELECT DISTINCT relation, {columns} FROM train)")
-
-        triples = count("train")
-        return pa.table(
-            {
-                "label": self._db.table("SELECT label FROM relations ORDER BY id")["label"],
-                "triples": triples,
-                "heads": distinct("head"),
-                "tails": distinct("tail"),
-                "mirrored": 2 * (triples - distinct("least(head, tail), greatest(head, tail)")),
-                "loops": count("train WHERE head = tail"),
-            }
-        )
+    def _id_ranges(self) -> Iterable[tuple[int, int]]:
+        """Runs of partitions with about TRIPLES_AT_ONCE triples, or single ones."""
+        step = max(1, self.partitions.count * TRIPLES_AT_ONCE // self._db.count("train"))
+        return pairwise([*self.partitions.starts[:-1:step].tolist(), self.partitions.entities])
 
     def bucket_table(self) -> pa.Table:
         return self._db.table("""
