@@ -10,10 +10,11 @@ from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
 
 from kgdist.kernels.agreement import ENTITIES, RELATIONS, random_chunks, random_tables, trained
 from kgdist.kernels.cpu import OPERATORS, CpuKernels, rows, simd, tiles
+from kgdist.kernels.engine import Engine
 from kgdist.kernels.operators import translate
 from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.reference.scoring import build_queries
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
+from kgdist.models import build_model, configure
 
 formulas = st.builds(
     formula_of, st.sampled_from(list(OPERATORS)), st.sampled_from(Comparator), st.sampled_from(Projection)
@@ -46,15 +47,39 @@ def test_ranking_equals_the_reference(formula, components, count, candidates, se
     table = entities["vector"][rng.integers(ENTITIES, size=candidates)]  # repeated rows make exact ties
     relation = torch.tensor(np.sort(rng.integers(RELATIONS, size=count)))
     side = torch.tensor(rng.choice([-1.0, 1.0], size=count), dtype=torch.float32)
-    queries = build_queries(formula, relations, table[rng.integers(candidates, size=count)], relation, side)
+    asking = {"vector": table[rng.integers(candidates, size=count)]}
     answers = table[rng.integers(candidates, size=count)]
     start = rng.integers(50, size=count)
     known = KnownAnswers(start, start + rng.integers(50, size=count), np.sort(rng.permutation(800)[:100]))
 
     results = []
     for kernels in (CpuKernels(formula, threads=2), ReferenceKernels(formula)):
+        queries = kernels.ask(relations, asking, relation, side)
         scores = kernels.answer_scores(queries, relations, {"vector": answers})
         results.append((scores, kernels.count_rivals(queries, relations, scores, {"vector": table}, 30, known)))
+    (fast_scores, fast_counts), (scores, counts) = results
+    torch.testing.assert_close(fast_scores, scores, rtol=1e-4, atol=1e-4)
+    assert (fast_counts != counts).any(dim=1).sum() <= 1  # rounding may turn one near tie
+
+
+@given(st.sampled_from(["l1", "l2"]), st.integers(1, 150), st.integers(1, 700), st.integers(0, 2**32))
+def test_ranking_by_selection_equals_the_plain_score(distance, count, candidates, seed):
+    rng = np.random.default_rng(seed)
+    formula = build_model(
+        configure({"model.name": "ctransr", "model.distance": distance, "model.alpha": 0.3})
+    ).ranking_formula
+    relations = random_tables(rng, 10, 4)[1] | {"centre": torch.tensor(rng.normal(size=(RELATIONS, 4, 10))).float()}
+    table = {name: torch.tensor(rng.normal(size=(candidates, 10))).float() for name in ("vector", "anchor")}
+    asking, answers = ({n: t[rows] for n, t in table.items()} for rows in rng.integers(candidates, size=(2, count)))
+    keys = torch.tensor(np.sort(rng.integers(2 * RELATIONS, size=count)))
+    known = KnownAnswers(np.zeros(count, int), np.full(count, 100), np.sort(rng.permutation(800)[:100]))
+
+    results = []
+    for choice in ("auto", "reference"):
+        kernels = Engine(torch.device("cpu"), 2, choice).select(formula)
+        queries = kernels.ask(relations, asking, keys // 2, keys % 2 * 2 - 1)
+        scores = kernels.answer_scores(queries, relations, answers)
+        results.append((scores, kernels.count_rivals(queries, relations, scores, table, 30, known)))
     (fast_scores, fast_counts), (scores, counts) = results
     torch.testing.assert_close(fast_scores, scores, rtol=1e-4, atol=1e-4)
     assert (fast_counts != counts).any(dim=1).sum() <= 1  # rounding may turn one near tie
@@ -67,7 +92,7 @@ def test_a_score_that_is_not_finite_spoils_the_count(kernels, comparator, value)
     formula = Formula(next(iter(OPERATORS)), comparator)
     entities, relations = random_tables(np.random.default_rng(0), 4, 3)
     table = entities["vector"]
-    queries = build_queries(formula, relations, table[:5], torch.arange(5), torch.ones(5))
+    queries = kernels(formula).ask(relations, {"vector": table[:5]}, torch.arange(5), torch.ones(5))
     table[17, 1] = value
     nothing = KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(0, int))
     assert kernels(formula).count_rivals(queries, relations, torch.zeros(5), entities, 0, nothing)[:, 0].isnan().all()

@@ -12,9 +12,8 @@ from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.evaluation.ranking import Ranker
 from kgdist.evaluation.scoring import score_triples
+from kgdist.kernels.engine import Engine
 from kgdist.kernels.free import FreeKernels
-from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.selection import Engine
 from kgdist.kernels.spec import Side
 from kgdist.models import MODELS, build_model, configure
 
@@ -75,7 +74,7 @@ def test_every_path_gives_the_formula(variant, distance):
     head, relation, tail = torch.tensor(triples).long().T
     heads, tails, formula = rows_of(entities, head), rows_of(entities, tail), model.ranking_formula
     for kernels in [FreeKernels(model)] + (
-        [] if formula is model else [ReferenceKernels(formula), Engine(CPU, 1).select(formula)]
+        [] if formula is model else [Engine(CPU, 1, choice).select(formula) for choice in ("reference", "auto")]
     ):
         for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads)):
             queries = kernels.ask(relations, known, relation, torch.full_like(relation, side))

@@ -12,9 +12,9 @@ from kgdist.distributed.shards import EntityShards
 from kgdist.errors import KgdistError
 from kgdist.evaluation.questions import ask_both_sides, find_known_answers
 from kgdist.evaluation.scoring import NOT_FINITE
+from kgdist.kernels.engine import Engine
 from kgdist.kernels.free import FreeKernels
-from kgdist.kernels.selection import Engine
-from kgdist.kernels.spec import Formula, FreeFormula, Kernels, KnownAnswers, Tables
+from kgdist.kernels.spec import Formula, FreeFormula, Kernels, KnownAnswers, Selection, Tables
 
 Metrics = dict[str, float]
 
@@ -53,7 +53,12 @@ class Ranker:
         self._known, self._types = find_known_answers(triples, facts, relations), types
 
     def rank(
-        self, formula: Formula | FreeFormula, shards: EntityShards, relations: Tables, engine: Engine, at_once: int = 0
+        self,
+        formula: Formula | Selection | FreeFormula,
+        shards: EntityShards,
+        relations: Tables,
+        engine: Engine,
+        at_once: int = 0,
     ) -> Ranks:
         """All workers call this together. `at_once` questions share a pass over the entities."""
         floats = relations["weight"].shape[1] * shards.arena["vector"].shape[1]

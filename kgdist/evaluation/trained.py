@@ -9,7 +9,7 @@ from kgdist.data.vocabulary import describe, translate
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
-from kgdist.kernels.selection import Engine
+from kgdist.kernels.engine import Engine
 from kgdist.kernels.spec import NONE
 from kgdist.models import build_model
 from kgdist.runs.run import Run

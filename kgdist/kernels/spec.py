@@ -127,6 +127,19 @@ class FreeFormula(Protocol):
         """What the rows [n, width] of a table become after an update."""
 
 
+@dataclass(frozen=True)
+class Selection:
+    """A projected formula for ranking, in which each pair takes one component in place of their mixture.
+
+    That is the live one whose `centre` [R, M, D] is nearest to the tail's `anchor` less the head's. Its score is
+    lowered by tie_weight |vector_m - vector_0|^2. `plain` gives the same scores, for kernels that lack this.
+    """
+
+    formula: Formula
+    tie_weight: float
+    plain: FreeFormula
+
+
 class Recipe(NamedTuple):
     """How scores become a loss, and gradients an update."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from kgdist.config import Config, Settings
 from kgdist.errors import KgdistError
 from kgdist.kernels.free.pairs import similarity
-from kgdist.kernels.spec import Comparator, Formula, FreeFormula, Loss, Penalty, Recipe, Rows, Tables
+from kgdist.kernels.spec import Comparator, Formula, FreeFormula, Loss, Penalty, Recipe, Rows, Selection, Tables
 
 # `anchors` gives each entity that lacks one its vector as its anchor; `clusters` clusters the anchors' offsets.
 Preparation = Literal["anchors", "clusters"]
@@ -135,7 +135,7 @@ class Model(ABC):
         return self
 
     @property
-    def ranking_formula(self) -> Formula | FreeFormula:
+    def ranking_formula(self) -> Formula | Selection | FreeFormula:
         return self
 
     @property

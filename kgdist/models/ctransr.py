@@ -3,7 +3,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.spec import FreeFormula, Recipe, Rows, Tables
+from kgdist.kernels.spec import Recipe, Rows, Selection, Tables
 from kgdist.models.base import Stage, Start
 from kgdist.models.components import FROZEN, component_tables, nearest_centre
 from kgdist.models.transe import TransE
@@ -18,7 +18,7 @@ class CTransR(TransR):
     """
 
     name = "ctransr"
-    defaults: ClassVar[Settings] = {"validation.limit": 1000}  # torch ranks slowly
+    defaults: ClassVar[Settings] = {"validation.limit": 1000}
     frozen = (*FROZEN, "weight", "anchor")
 
     def entity_tables(self, start: Start) -> Tables:
@@ -58,5 +58,5 @@ class CTransR(TransR):
         return super().recipe(epoch)._replace(tie_weight=self.config.alpha)
 
     @property
-    def ranking_formula(self) -> FreeFormula:
-        return self
+    def ranking_formula(self) -> Selection:
+        return Selection(self.formula, self.config.alpha, plain=self)

@@ -9,7 +9,7 @@ from torch import Tensor
 from kgdist.config import Settings
 from kgdist.kernels.free.pairs import similarity
 from kgdist.kernels.reference.scoring import into_space
-from kgdist.kernels.spec import Formula, FreeFormula, Rows, Side
+from kgdist.kernels.spec import Formula, FreeFormula, Rows, Selection, Side
 from kgdist.models.base import Model
 
 # Models that multiply their vectors overfit without a penalty.
@@ -47,5 +47,5 @@ class FusedModel(Model):
         return self if self.whole_config.negatives.relations else self.formula
 
     @property
-    def ranking_formula(self) -> Formula | FreeFormula:
+    def ranking_formula(self) -> Formula | Selection | FreeFormula:
         return self.formula

@@ -16,7 +16,7 @@ from kgdist.distributed.schedule import largest_group
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.shelf import open_shelf
 from kgdist.distributed.team import Team
-from kgdist.kernels.selection import Engine
+from kgdist.kernels.engine import Engine
 from kgdist.models import build_model
 from kgdist.models.base import Model
 from kgdist.runs import lease

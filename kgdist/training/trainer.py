@@ -11,8 +11,8 @@ import torch
 
 from kgdist.distributed.replica import Replica
 from kgdist.errors import KgdistError
+from kgdist.kernels.engine import Engine
 from kgdist.kernels.free import one_thread
-from kgdist.kernels.selection import Engine
 from kgdist.kernels.spec import Formula, Recipe, Tables
 from kgdist.meanings.components import Sample
 from kgdist.models.base import Model, Preparation

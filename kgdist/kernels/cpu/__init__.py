@@ -15,17 +15,16 @@ from kgdist.kernels.cpu.steps import new_queue, run_steps
 from kgdist.kernels.cpu.update import Slots, Table
 from kgdist.kernels.reference.scoring import build_queries
 from kgdist.kernels.reference.update import Descent, descents
-from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Queries, Recipe, Tables
+from kgdist.kernels.spec import Chunks, Formula, KnownAnswers, Recipe, Tables
 
 UPDATE_PARTS_PER_THREAD = 4
 
 
 class CpuKernels:
-    """See `Kernels`."""
+    """See `Kernels`. Given a `tie_weight`, they rank by that `Selection` of the formula."""
 
-    def __init__(self, formula: Formula, threads: int) -> None:
-        self.formula = formula
-        self.threads = threads
+    def __init__(self, formula: Formula, threads: int, tie_weight: float | None = None) -> None:
+        self.formula, self.threads, self._tie_weight = formula, threads, tie_weight
         # Denormal floats are very slow on some processors, and flushing them is a setting of the thread.
         self._pool = ThreadPoolExecutor(threads, initializer=torch.set_flush_denormal, initargs=(True,))
         self._slots = lru_cache(maxsize=3)(lambda name, *shape: Slots.allocate(*shape))
@@ -49,7 +48,7 @@ class CpuKernels:
         if formula.is_projected:
             spaces = table(relations, formula.projection.table, 1, for_spaces)
         parts = OPERATORS[formula.operator], formula.comparator, formula.projection
-        parameters = Parameters(*parts, points, vectors, spaces, _log_weights(relations))
+        parameters = Parameters(*parts, points, vectors, spaces, relations["weight"].log().numpy())
         arrays = Chunks(*(tensor.contiguous().numpy() for tensor in chunks))
 
         queue, losses = new_queue(), np.zeros(len(chunks.known))
@@ -58,17 +57,28 @@ class CpuKernels:
         list(self._pool.map(lambda own: run_steps(*job, own), scratch))
         return float(losses.sum())
 
-    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Queries:
-        return build_queries(self.formula, relations, known["vector"], relation, side)
+    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> ranking.Ranking:
+        formula, vectors = self.formula, build_queries(self.formula, relations, known["vector"], relation, side).vectors
+        spaces = centres = torch.empty(0, 0, 0)
+        log_weights, leads = relations["weight"].log(), torch.empty(0, 0)
+        if formula.is_projected:
+            spaces = relations[formula.projection.table].view(len(log_weights), -1, vectors.shape[2])
+        if self._tie_weight is not None:
+            centres, ties = relations["centre"], (relations["vector"] - relations["vector"][:, :1]).square().sum(-1)
+            log_weights = (-self._tie_weight * ties).masked_fill(relations["weight"] == 0, -torch.inf)
+            own = centres[relation]
+            leads = -(own * (side[:, None, None] * known["anchor"][:, None] + own / 2)).sum(-1)
+        tensors = vectors, relation, log_weights, spaces, centres, leads, side.float()
+        return ranking.Ranking(formula.comparator, formula.projection, *(tensor.numpy() for tensor in tensors))
 
-    def answer_scores(self, queries: Queries, relations: Tables, answers: Tables) -> Tensor:
+    def answer_scores(self, queries: ranking.Ranking, relations: Tables, answers: Tables) -> Tensor:
         scores = torch.empty(len(queries.relation))
-        self._rank(ranking.answer_scores, queries, relations, answers["vector"].numpy(), scores.numpy())
+        self._rank(ranking.answer_scores, queries, self._candidates(answers), scores.numpy())
         return scores
 
     def count_rivals(
         self,
-        queries: Queries,
+        queries: ranking.Ranking,
         relations: Tables,
         answer_scores: Tensor,
         candidates: Tables,
@@ -76,25 +86,21 @@ class CpuKernels:
         known: KnownAnswers,
     ) -> Tensor:
         counts = np.zeros((len(answer_scores), 2))
-        arguments = (answer_scores.numpy(), candidates["vector"].numpy(), first_id, known, counts)
-        self._rank(ranking.count_rivals, queries, relations, *arguments)
+        self._rank(
+            ranking.count_rivals, queries, answer_scores.numpy(), self._candidates(candidates), first_id, known, counts
+        )
         return torch.from_numpy(counts)
 
-    def _rank(self, function: Callable[..., None], queries: Queries, relations: Tables, *arguments: object) -> None:
+    def _candidates(self, tables: Tables) -> ranking.Candidates:
+        anchors = tables["vector"][:0] if self._tie_weight is None else tables["anchor"]
+        return ranking.Candidates(tables["vector"].numpy(), anchors.numpy())
+
+    def _rank(self, function: Callable[..., None], queries: ranking.Ranking, *arguments: object) -> None:
         """Call a ranking kernel on each thread's share of the queries."""
         count, components, dim = queries.vectors.shape
-        projection, spaces = self.formula.projection, torch.empty(0, 0, 0)
-        if self.formula.is_projected:
-            spaces = relations[projection.table].view(len(relations["weight"]), -1, dim)
-        arrays = (queries.vectors.numpy(), queries.relation.numpy(), _log_weights(relations), spaces.numpy())
-        job = ranking.Ranking(self.formula.comparator, projection, *arrays)
 
         def work(thread: int) -> None:
             start, stop = count * thread // self.threads, count * (thread + 1) // self.threads
-            function(job, *arguments, start, stop, self._block(thread, components, dim))
+            function(queries, *arguments, start, stop, self._block(thread, components, dim))
 
         list(self._pool.map(work, range(self.threads)))
-
-
-def _log_weights(relations: Tables) -> np.ndarray:
-    return relations["weight"].log().numpy()

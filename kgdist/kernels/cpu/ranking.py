@@ -8,8 +8,8 @@ from kgdist.kernels.cpu.compare import column_squares, compare_shared, join
 from kgdist.kernels.cpu.jit import entry, inline, kernel
 from kgdist.kernels.cpu.projection import project_columns
 from kgdist.kernels.cpu.rows import copy, fill
-from kgdist.kernels.cpu.simd import LANES, aligned, load, sum_lanes, where_greater, zeros
-from kgdist.kernels.cpu.tiles import transpose
+from kgdist.kernels.cpu.simd import LANES, aligned, load, maximum, multiply_add, store, sum_lanes, where_greater, zeros
+from kgdist.kernels.cpu.tiles import product, transpose
 from kgdist.kernels.spec import Comparator, KnownAnswers, Projection
 
 QUERY_BLOCK = 64
@@ -23,6 +23,15 @@ class Ranking(NamedTuple):
     relation: np.ndarray  # [n]
     log_weights: np.ndarray  # [R, M]
     spaces: np.ndarray  # [R, D, D] matrices, [R, 1, D] normals, or empty
+    # For a `Selection`, or else empty. A pair takes the component with the highest side * (centre . anchor) + lead.
+    centres: np.ndarray  # [R, M, D]
+    leads: np.ndarray  # [n, M]
+    side: np.ndarray  # [n]
+
+
+class Candidates(NamedTuple):
+    vectors: np.ndarray  # [m, D]
+    anchors: np.ndarray  # [m, D], or empty
 
 
 class Block(NamedTuple):
@@ -30,6 +39,8 @@ class Block(NamedTuple):
 
     columns: np.ndarray  # [D, CANDIDATE_BLOCK] the candidates, transposed
     projected: np.ndarray
+    anchors: np.ndarray
+    reaches: np.ndarray  # [M, CANDIDATE_BLOCK] centre . anchor
     squares: np.ndarray  # [CANDIDATE_BLOCK]
     queries: np.ndarray  # [QUERY_BLOCK M, D]
     log_weights: np.ndarray  # [QUERY_BLOCK M]
@@ -43,6 +54,8 @@ class Block(NamedTuple):
         return cls(
             columns=aligned(dim, CANDIDATE_BLOCK),
             projected=aligned(dim, CANDIDATE_BLOCK),
+            anchors=aligned(dim, CANDIDATE_BLOCK),
+            reaches=aligned(components, CANDIDATE_BLOCK),
             squares=aligned(CANDIDATE_BLOCK),
             queries=aligned(queries, dim),
             log_weights=aligned(queries),
@@ -61,6 +74,8 @@ def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bo
     if fresh or (projected and relation[first] != relation[first - 1]):
         if projected:
             project_columns(ranking.projection, ranking.spaces[relation[first]], block.columns, count, columns)
+        if len(ranking.centres):
+            product(block.reaches, ranking.centres[relation[first]], block.anchors, count)
         column_squares(columns, count, block.squares)
 
     stop, query = first, 0
@@ -75,19 +90,45 @@ def _score_block(ranking: Ranking, first: int, limit: int, count: int, fresh: bo
     compare_shared(ranking.comparator, block.queries[:query], columns, block.squares, count, block.scores)
     for i in range(stop - first):
         low, high = block.first_query[i], block.first_query[i + 1]
-        join(block.scores[low:high], block.log_weights[low:], count, block.joined[i])
+        if len(ranking.centres) and high > low + 1:
+            _select(ranking, first + i, block.scores[low:high], block.reaches, count, block.joined[i])
+        else:
+            join(block.scores[low:high], block.log_weights[low:], count, block.joined[i])
     return stop
+
+
+@inline
+def _select(
+    ranking: Ranking, query: int, scores: np.ndarray, reaches: np.ndarray, count: int, joined: np.ndarray
+) -> None:
+    """Like `join`, from the scores of the query's live components."""
+    log_weights = ranking.log_weights[ranking.relation[query]]
+    for j in range(0, count, LANES):
+        best, chosen, row = zeros() - np.inf, zeros() + np.nan, 0
+        for m in range(len(log_weights)):
+            if log_weights[m] > -np.inf:
+                nearness = multiply_add(load(reaches[m], j), ranking.side[query], ranking.leads[query, m])
+                chosen = where_greater(nearness, best, load(scores[row], j) + log_weights[m], chosen)
+                best, row = maximum(best, nearness), row + 1
+        store(joined, j, chosen)
+
+
+@inline
+def _take(candidates: Candidates, first: int, stop: int, block: Block) -> int:
+    """Put some candidates into the block, and return their number."""
+    transpose(block.columns, candidates.vectors[first:stop], len(block.columns))
+    transpose(block.anchors, candidates.anchors[first:stop], len(block.columns))
+    return len(candidates.vectors[first:stop])
 
 
 @entry
 def answer_scores(
-    ranking: Ranking, answers: np.ndarray, scores: np.ndarray, first: int, limit: int, block: Block
+    ranking: Ranking, answers: Candidates, scores: np.ndarray, first: int, limit: int, block: Block
 ) -> None:
     """The diagonal of small blocks, so that an answer is scored exactly as its rivals will be."""
     while first < limit:
-        rows = answers[first : min(first + LANES, limit)]
-        transpose(block.columns, rows, len(block.columns))
-        stop = _score_block(ranking, first, first + len(rows), len(rows), np.bool_(True), block)
+        count = _take(answers, first, min(first + LANES, limit), block)
+        stop = _score_block(ranking, first, first + count, count, np.bool_(True), block)
         for i in range(stop - first):
             scores[first + i] = block.joined[i, i]
         first = stop
@@ -97,7 +138,7 @@ def answer_scores(
 def count_rivals(
     ranking: Ranking,
     scores: np.ndarray,
-    candidates: np.ndarray,
+    candidates: Candidates,
     first_id: int,
     known: KnownAnswers,
     counts: np.ndarray,
@@ -106,16 +147,15 @@ def count_rivals(
     block: Block,
 ) -> None:
     """Add to `counts` [n, 2] for the queries from `start` to `limit`."""
-    for offset in range(0, len(candidates), CANDIDATE_BLOCK):
-        rows = candidates[offset : offset + CANDIDATE_BLOCK]
-        transpose(block.columns, rows, len(block.columns))
+    for offset in range(0, len(candidates.vectors), CANDIDATE_BLOCK):
+        count = _take(candidates, offset, offset + CANDIDATE_BLOCK, block)
         first = start
         while first < limit:
-            stop = _score_block(ranking, first, min(first + QUERY_BLOCK, limit), len(rows), first == start, block)
+            stop = _score_block(ranking, first, min(first + QUERY_BLOCK, limit), count, first == start, block)
             for i in range(first, stop):
                 row, answers = block.joined[i - first], known.entities[known.start[i] : known.stop[i]]
-                counts[i, 0] += _count_all(row, len(rows), scores[i])
-                counts[i, 1] += _count_known(row[: len(rows)], answers, first_id + offset, scores[i])
+                counts[i, 0] += _count_all(row, count, scores[i])
+                counts[i, 1] += _count_known(row[:count], answers, first_id + offset, scores[i])
             first = stop
 
 

@@ -11,7 +11,7 @@ from kgdist.kernels import agreement
 from kgdist.kernels.cpu import OPERATORS, CpuKernels
 from kgdist.kernels.free import FreeKernels
 from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.spec import Chunks, Formula, FreeFormula, Kernels, Recipe, Tables
+from kgdist.kernels.spec import Chunks, Formula, FreeFormula, Kernels, Recipe, Selection, Tables
 
 
 class Engine(NamedTuple):
@@ -22,8 +22,15 @@ class Engine(NamedTuple):
     kernels: str = "auto"
     precision: str = "tf32"
 
-    def select(self, formula: Formula | FreeFormula) -> Kernels:
+    def select(self, formula: Formula | Selection | FreeFormula) -> Kernels:
         """The fused kernels where they know the formula; torch autograd for anything else."""
+        if isinstance(formula, Selection):
+            is_fused = self.kernels == "auto" and self.device.type == "cpu"
+            return (
+                CpuKernels(formula.formula, self.threads, formula.tie_weight)
+                if is_fused
+                else FreeKernels(formula.plain)
+            )
         if not isinstance(formula, Formula):
             return FreeKernels(formula)
         if self.kernels == "triton" or (self.kernels == "auto" and self.device.type == "cuda"):
