@@ -121,6 +121,7 @@ def test_the_first_formats_open_and_train_on(model, tmp_path):
     assert kgdist.evaluate(run, data=data, split="valid")["filtered"]["mrr"] == pytest.approx(expected)
     assert len(kgdist.predict(run, head="0,0", relation="east", top=3)) == 3
     assert kgdist.export(run, out=tmp_path / "export")["entities"] == 9
+    assert len(kgdist.components(run, data=data)) == 6
     assert len(kgdist.train(data=data, out=run, model=model, dim=4, epochs=3)["history"]) == 3
     again = graphs.import_splits(graphs.split(graphs.grid(3), 4), tmp_path / "again", partitions=2)
     assert len(kgdist.train(data=again, out=run, model=model, dim=4, epochs=4)["history"]) == 4
