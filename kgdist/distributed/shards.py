@@ -20,7 +20,7 @@ from kgdist.kernels.spec import Tables
 
 Layout = dict[int, int]  # the slot of each resident partition
 
-WAVE = 4  # the most partitions that a worker has in transit
+WAVE = 2  # the most partitions that a worker has in transit
 
 
 class Move(NamedTuple):

@@ -19,7 +19,7 @@ from kgdist.runs.lease import Lease
 from kgdist.runs.run import Run
 from kgdist.storage import Folder
 
-BUFFER_BYTES = 1 << 27  # of files that wait in memory for their turn
+BUFFER_BYTES = 1 << 26  # of files that wait in memory for their turn
 WRITERS = 4
 
 

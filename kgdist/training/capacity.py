@@ -72,7 +72,7 @@ class Needs:
             "relations": self.relations * (4 if self.workers == 1 else 4 + 2 * self.workers),
             "triples": self.triples * placement.keeps_triples + loading + (0 if self.on_gpu else resident),
             "steps": 0 if self.on_gpu else self._steps(),
-            "checkpoints": min(self.table / self.workers, BUFFER_BYTES / 4) + 2 * self.partition,
+            "checkpoints": min(self.table / self.workers, BUFFER_BYTES / 2) + 2 * self.partition,
         }
 
     def device(self, placement: Placement) -> dict[str, float]:
