@@ -71,7 +71,9 @@ def workload_b(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
             if programs
             else None
         )
-        compare(name, [peer], rate(train(ONE_NEGATIVE, dataset, {"model.name": name})))
+        # Equally many epochs, since both get faster as more triples come within the margin.
+        settings = {"model.name": name, "epochs": 1 + fast_transx.EPOCHS[name]}
+        compare(name, [peer], rate(train(ONE_NEGATIVE, dataset, settings)))
 
 
 class FullTransG(TransG):

@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f k8s/Dockerfile -t kgdist:0.2.0 .
+# From the repository's root: docker build -f k8s/Dockerfile -t kgdist:0.3.0 .
 # On Linux, torch's usual wheel brings CUDA and Triton, so this image serves CPUs and GPUs.
 FROM python:3.11-slim
 

@@ -1,5 +1,6 @@
 """What this machine, or the container around this process, has to offer."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def memory_bytes() -> int:
     """The limit, not what is free now: a resumed run should make the choices that it made before."""
     limits = _limits("memory.max") + _limits("memory.limit_in_bytes", controller="memory")
     return min([psutil.virtual_memory().total, *(int(limit) for (limit,) in limits)])
+
+
+def return_freed_memory() -> None:
+    """glibc would keep it for the thread that freed it. Other C libraries lack the call."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _limits(name: str, controller: str = "") -> list[list[str]]:

@@ -94,9 +94,9 @@ class Encoding:
             if twice := self._db.value(f"SELECT min(label) FROM ({doubles})"):
                 raise KgdistError(f"{origin} gives {twice!r} two different {column}s.")
         self._db.execute("""
+            CREATE OR REPLACE TABLE names AS FROM names SEMI JOIN entities USING (label);
             CREATE OR REPLACE TABLE names AS
-            SELECT label, nullif(max(name), '') AS name, nullif(max(type), '') AS type
-            FROM names SEMI JOIN entities USING (label) GROUP BY label
+                SELECT label, nullif(max(name), '') AS name, nullif(max(type), '') AS type FROM names GROUP BY label
         """)
 
     def types(self) -> list[str]:
@@ -141,9 +141,8 @@ class Encoding:
         return found
 
     def entity_table(self) -> pa.RecordBatchReader:
-        return self._db.sql(
-            "SELECT label, name, type, degree FROM entities LEFT JOIN names USING (label) ORDER BY id"
-        ).to_arrow_reader(BATCH_ROWS)
+        self._db.execute("CREATE TABLE described AS FROM entities LEFT JOIN names USING (label)")
+        return self._db.sql("SELECT label, name, type, degree FROM described ORDER BY id").to_arrow_reader(BATCH_ROWS)
 
     def relation_table(self) -> pa.Table:
         """Counted for a few partitions at a time, among the triples that leave them and those that arrive."""

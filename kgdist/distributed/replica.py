@@ -78,7 +78,7 @@ class Replica:
         if accumulators.dim() > 1:
             is_in_use = self.tables["weight"] > 0
             is_in_use[:, 0] = True  # CTransR trains it, though it has no weight
-            table, uses = table.flatten(0, 1), (uses[:, None] * is_in_use).flatten()
+            table, uses = table.flatten(0, 1), (uses[:, None] * is_in_use).expand_as(accumulators).flatten()
         rows = ((uses > 0) & ~(accumulators.flatten() < 0)).nonzero()[:, 0]
         parts = (part.index_select(0, rows) for part in (table, accumulators.flatten(), uses))
         return Change(*(part.cpu().numpy() for part in (rows, *parts)))

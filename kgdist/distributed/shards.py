@@ -160,10 +160,12 @@ class EntityShards:
                 self._slot(move.partition)[name].copy_(part)
 
     def _allocate(self, rows: int) -> Tables:
-        shapes = {name: (rows, *like.shape[1:]) for name, like in self._empty.items()}
-        if self.device.type == "cpu":  # unlike torch, NumPy asks for huge pages, which make scattered rows cheaper
-            return {name: torch.from_numpy(np.zeros(shape, dtype=np.float32)) for name, shape in shapes.items()}
-        return {name: torch.zeros(shape, device=self.device) for name, shape in shapes.items()}
+        def zeros(like: torch.Tensor) -> torch.Tensor:
+            if self.device.type == "cpu":  # unlike torch, NumPy asks for huge pages, which make scattered rows cheaper
+                return torch.from_numpy(np.zeros((rows, *like.shape[1:]), like.numpy().dtype))
+            return like.new_zeros(rows, *like.shape[1:], device=self.device)
+
+        return {name: zeros(like) for name, like in self._empty.items()}
 
     def _slot(self, partition: int) -> Tables:
         first = self.layout[partition] * self.partitions.largest

@@ -10,6 +10,7 @@ from typing import Literal
 import safetensors.torch
 import torch
 
+from kgdist import machine
 from kgdist.distributed.courier import Courier, upload
 from kgdist.errors import KgdistError
 from kgdist.kernels.spec import Tables
@@ -68,23 +69,30 @@ class HostShelf(Shelf):
 
 
 class DiskShelf(Shelf):
+    """It is used when memory is short, so it also gives back what the round before has freed."""
+
     def __init__(self, folder: Folder) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder = Path(folder.root)
 
     def put(self, partition: int, tables: Tables) -> None:
+        machine.return_freed_memory()
         try:
-            safetensors.torch.save_file(tables, self._folder.path(str(partition)))
+            safetensors.torch.save_file(tables, self._file(partition))
         except safetensors.SafetensorError as error:
-            raise KgdistError(f"Cannot write {self._folder}/{partition}: {error}") from error
+            raise KgdistError(f"Cannot write {self._file(partition)}: {error}") from error
 
     def peek(self, partition: int) -> Tables:
-        return safetensors.torch.load_file(self._folder.path(str(partition)))
+        machine.return_freed_memory()
+        return safetensors.torch.load_file(self._file(partition))
 
     def take(self, partition: int) -> Tables:
-        tables = self.peek(partition)
-        Path(self._folder.path(str(partition))).unlink()
+        tables = safetensors.torch.load_file(self._file(partition))
+        self._file(partition).unlink()
         return tables
+
+    def _file(self, partition: int) -> Path:
+        return self._folder / str(partition)
 
 
 class DistantShelf(Shelf):

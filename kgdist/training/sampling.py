@@ -34,7 +34,8 @@ class Sampler:
             for_head = dice.uniform(len(triples)) < head_chance
             side = 1 - 2 * for_head.int()
             questions = ask(triples, side, self._relations, self._reciprocal)
-            rival = _draw_filtered(resident, (RELATION + side).long(), questions.answer, dice)
+            column = (RELATION + side).long()  # HEAD or TAIL
+            rival = _draw_filtered(resident, column, questions.answer, dice)
         else:
             questions = ask_both_sides(triples, self._relations, self._reciprocal)
             is_own_rival = irreflexive.index_select(0, questions.relation) & (questions.known != questions.answer)

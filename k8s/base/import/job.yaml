@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kgdist
-          image: kgdist:0.2.0
+          image: kgdist:0.3.0
           command: [kgdist, import, --train=$(TRAIN), --valid=$(VALID), --test=$(TEST), --out=$(DATASET)]
           envFrom:
             - configMapRef: {name: kgdist-places}

@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kgdist
-          image: kgdist:0.2.0
+          image: kgdist:0.3.0
           command: [torchrun.sh, $(NODES), "kgdist-train-0.kgdist-train:29400"]
           args: [train, /etc/kgdist/train.yaml, --data=$(DATASET), --out=$(RUN)]
           env:

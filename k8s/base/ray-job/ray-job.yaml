@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: submitter
-          image: kgdist:0.2.0
+          image: kgdist:0.3.0
           env: &ray-environment
             - {name: RAY_AUTH_MODE, value: token}
             - name: RAY_AUTH_TOKEN
@@ -39,7 +39,7 @@ spec:
           securityContext: *pod-security
           containers:
             - name: kgdist
-              image: kgdist:0.2.0
+              image: kgdist:0.3.0
               env: *ray-environment
               envFrom:
                 - configMapRef: {name: kgdist-places}

@@ -66,7 +66,7 @@ class CpuKernels:
         if self._tie_weight is not None:
             centres, ties = relations["centre"], (relations["vector"] - relations["vector"][:, :1]).square().sum(-1)
             log_weights = (-self._tie_weight * ties).masked_fill(relations["weight"] == 0, -torch.inf)
-            own = centres[relation]
+            own = centres[relation]  # -|side (candidate - known) - centre|^2 / 2, less what no choice depends on
             leads = -(own * (side[:, None, None] * known["anchor"][:, None] + own / 2)).sum(-1)
         tensors = vectors, relation, log_weights, spaces, centres, leads, side.float()
         return ranking.Ranking(formula.comparator, formula.projection, *(tensor.numpy() for tensor in tensors))

@@ -1,6 +1,8 @@
-"""Brings a chunk from the tables into one thread's working memory. Its n queries have their entities as points:
+"""Brings a chunk from the tables into one thread's working memory.
 
-points   | known: n | answers: n | rivals: n, if any | negatives: N |
+Its n queries have their entities as points:
+
+    points   | known: n | answers: n | rivals: n, if any | negatives: N |
 """
 
 from functools import partial
@@ -86,9 +88,8 @@ def gather(
         copy(table[max(rows[point], 0)], gathered[point])
     if parameters.projection == Projection.NONE:
         return n, own, gathered
-    project(
-        parameters.projection, gathered, parameters.spaces.values[chunks.relation[chunk, 0]], scratch.matrix, projected
-    )
+    space = parameters.spaces.values[chunks.relation[chunk, 0]]
+    project(parameters.projection, gathered, space, scratch.matrix, projected)
     return n, own, projected
 
 
