@@ -54,10 +54,8 @@ def _average(changes: list[Change]) -> tuple[Part, Part]:
     rows = np.unique(np.concatenate([change.rows for change in changes]))
     places = [rows.searchsorted(change.rows) for change in changes]
     total = np.bincount(np.concatenate(places), np.concatenate([change.uses for change in changes]))
-    values, accumulators = (
-        np.zeros((len(rows), *changes[0].values.shape[1:]), np.float32),
-        np.zeros(len(rows), np.float32),
-    )
+    values = np.zeros((len(rows), *changes[0].values.shape[1:]), dtype=np.float32)
+    accumulators = np.zeros(len(rows), dtype=np.float32)
     for change, place in zip(changes, places, strict=True):
         share = (change.uses / total[place]).astype(np.float32)
         values[place] += (change.values.T * share).T
