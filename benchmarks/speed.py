@@ -31,12 +31,16 @@ WORKLOAD_A |= {
 }
 
 
-def train(config: Path, dataset: Path, settings: Settings) -> list[dict[str, Any]]:
+def timed_epochs(result: dict[str, Any]) -> list[dict[str, Any]]:
     """The last stage's epochs but the first, which may compile or warm caches."""
+    history = result["history"]
+    return [epoch for epoch in history if epoch["stage"] == history[-1]["stage"]][1:]
+
+
+def train(config: Path, dataset: Path, settings: Settings) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as out:
         options = (f"--set={key}={value}" for key, value in settings.items())
-        history = kgdist("train", config, "--data", dataset, "--out", out, *options)["history"]
-    return [epoch for epoch in history if epoch["stage"] == history[-1]["stage"]][1:]
+        return timed_epochs(kgdist("train", config, "--data", dataset, "--out", out, *options))
 
 
 def rate(epochs: list[dict[str, Any]]) -> float:
@@ -92,10 +96,8 @@ class FullTransG(TransG):
 def models(_: argparse.Namespace, dataset: Path, __: Path) -> None:
     def epochs(model: str, settings: Settings) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as out, patch.dict(MODELS, {FullTransG.name: FullTransG}):
-            history = api.train(SHARED_NEGATIVES, data=dataset, out=out, model=model, settings=settings, verbose=False)[
-                "history"
-            ]
-        return [epoch for epoch in history if epoch["stage"] == model][1:]
+            result = api.train(SHARED_NEGATIVES, data=dataset, out=out, model=model, settings=settings, verbose=False)
+        return timed_epochs(result)
 
     print_header("Model", "Components a relation", "Over", "Time")
     full = {"model.birth_interval": 1000, "epochs": 4}

@@ -36,13 +36,6 @@ def raise_first_cause(outcomes: Iterable[Any]) -> None:
         raise min(failures, key=lambda failure: isinstance(failure, PeerLost))
 
 
-def _set_aside(buffer: pickle.PickleBuffer, large: list[pickle.PickleBuffer]) -> bool:
-    """Returns whether the buffer stays in the pickle."""
-    stays = buffer.raw().nbytes < SMALLEST_MESSAGE or buffer.raw().readonly
-    large += [] if stays else [buffer]
-    return stays
-
-
 class Team:
     def __init__(
         self,
@@ -135,7 +128,14 @@ class Team:
     def _send_to_leader(self, value: Any) -> None:
         """Arrays go from their own memory. `gather_object` would copy them several times."""
         buffers: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(value, protocol=5, buffer_callback=lambda buffer: _set_aside(buffer, buffers))
+
+        def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < SMALLEST_MESSAGE or buffer.raw().readonly:
+                return True
+            buffers.append(buffer)
+            return False
+
+        outline = pickle.dumps(value, protocol=5, buffer_callback=stays_in_pickle)
         with self._talking():
             dist.send_object_list([(outline, [buffer.raw().nbytes for buffer in buffers])], 0)
             for buffer in buffers:
