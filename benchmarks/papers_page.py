@@ -99,7 +99,9 @@ def page(records: Records) -> str:
         rows = (
             [
                 name,
-                *map(cell, map(records[name].get, keys), (*(published(RANKING, name) or [None] * 4), None)),
+                *map(
+                    cell, map(records[name].get, keys), (*(published(RANKING, name) or [None] * 4), None), strict=False
+                ),
                 *cost(name),
             ]
             for name in chosen
@@ -115,7 +117,7 @@ def page(records: Records) -> str:
         for name in names(graph)
     )
     categories = (
-        [name, *map(cell, map(records[name].get, CATEGORIES), BY_CATEGORY[model])]
+        [name, *map(cell, map(records[name].get, CATEGORIES), BY_CATEGORY[model], strict=False)]
         for model in MAIN
         if (name := f"tuned/{model}-fb15k") in records
     )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import s3fs
+import fsspec
 
 from benchmarks.common import ROOT
 
@@ -32,7 +32,7 @@ def running(*command: object, log: Path) -> Iterator[None]:
 
 
 @contextmanager
-def seaweed(folder: Path) -> Iterator[tuple[int, s3fs.S3FileSystem]]:
+def seaweed(folder: Path) -> Iterator[tuple[int, fsspec.AbstractFileSystem]]:
     """Its port on loopback, and a client."""
     identity = {
         "name": "t",
@@ -50,7 +50,8 @@ def seaweed(folder: Path) -> Iterator[tuple[int, s3fs.S3FileSystem]]:
         "s3.config": folder / "s3.json",
     }
     with running(PARTS / "weed", "server", *(f"-{k}={v}" for k, v in (options | ports).items()), log=folder / "log"):
-        client = s3fs.S3FileSystem(
+        client = fsspec.filesystem(
+            "s3",
             key=KEY,
             secret=SECRET,
             endpoint_url=f"http://127.0.0.1:{ports['s3.port']}",

@@ -15,7 +15,8 @@ import kgdist as api
 from benchmarks.common import ROOT, kgdist, parser_for, print_header, print_row, run_parts, split_file
 from benchmarks.peers import dglke, fast_transx, pbg
 from kgdist import machine
-from kgdist.config import Settings, read_settings
+from kgdist.config import Settings
+from kgdist.config_files import read_settings
 from kgdist.data.dataset import Dataset
 from kgdist.kernels.spec import Tables
 from kgdist.models import MODELS, configure

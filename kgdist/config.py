@@ -1,15 +1,16 @@
 """The settings of a run. A model replaces some of the defaults here with its own."""
 
+import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kgdist.errors import KgdistError, unknown
-from kgdist.storage import Location, reading, resolve
 
 Settings = dict[str, Any]  # by dotted key, such as "model.dim"
+
+MOST = 2**31 - 1  # the kernels count in 32 bits
 
 
 class Section(BaseModel):
@@ -18,23 +19,25 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     name: str = Field("transg", description="The model.")
-    dim: int = Field(100, gt=0, description="Floats in an entity's vector.")
+    dim: int = Field(100, gt=0, le=2**20, description="Floats in an entity's vector.")
     distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For models that have one.")
     reciprocal: bool = Field(False, description="Give each relation a second set of parameters to find heads.")
     init_scale: float = Field(0.1, ge=0, description="Standard deviation of the first vectors' elements.")
     max_norm: float | None = Field(None, gt=0, description="Clip vectors to this length after each update.")
-    pretrain_epochs: int = Field(20, ge=0, description="Epochs of each stage before the last, in TransR and CTransR.")
+    pretrain_epochs: int = Field(
+        20, ge=0, le=MOST, description="Epochs of each stage before the last, in TransR and CTransR."
+    )
     max_components: int = Field(
-        4, gt=0, description="The most components (TransG) or clusters (CTransR) of a relation."
+        4, gt=0, le=1024, description="The most components (TransG) or clusters (CTransR) of a relation."
     )
     form: Literal["default", "paper", "program"] = Field("default", description="TransG: how components are born.")
-    birth_interval: int = Field(2, gt=0, description="TransG: epochs between births and new weights.")
+    birth_interval: int = Field(2, gt=0, le=MOST, description="TransG: epochs between births and new weights.")
     concentration: float = Field(0.05, gt=0, description="TransG's paper and program forms: beta.")
     weights: Literal["counts", "gradient"] = Field("counts", description="TransG: how the weights are learned.")
     variances: Literal["fixed", "learned"] = Field("fixed", description="TransG: the entities' variances.")
     clustering: Literal["clouds", "affinity"] = Field("clouds", description="CTransR: how offsets are clustered.")
     alpha: float = Field(0.01, ge=0, description="CTransR: the weight of a cluster's distance from its relation.")
-    slices: int = Field(4, gt=0, description="SLM and NTN: hidden units.")
+    slices: int = Field(4, gt=0, le=2**16, description="SLM and NTN: hidden units.")
     similarity: Literal["kl", "likelihood"] = Field("kl", description="KG2E: how two Gaussians are compared.")
 
 
@@ -50,14 +53,16 @@ class NegativesConfig(Section):
     kind: Literal["shared", "filtered"] = Field(
         "shared", description="Many for a whole chunk, or one for each triple that is no training triple."
     )
-    count: int = Field(400, gt=0, description="Shared negatives for each chunk.")
-    chunk_size: int = Field(200, gt=0, description="Queries in a chunk.")
+    count: int = Field(400, gt=0, le=MOST, description="Shared negatives for each chunk.")
+    chunk_size: int = Field(200, gt=0, le=MOST, description="Queries in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
     own_entity: bool = Field(
         False, description="A query's own entity is a negative too, unless its relation is symmetric or has loops."
     )
     by_type: bool = Field(False, description="Draw negatives of the answer's entity type only.")
-    relations: int = Field(0, ge=0, description="Wrong relations for each chunk as well, as `kgdist extract` needs.")
+    relations: int = Field(
+        0, ge=0, le=2**16, description="Wrong relations for each chunk as well, as `kgdist extract` needs."
+    )
 
     @property
     def sides(self) -> int:
@@ -73,7 +78,7 @@ class OptimizerConfig(Section):
     decay: float = Field(
         1.0, gt=0, le=1, description="Multiplies the rate at each epoch of a stage after `decay_after`."
     )
-    decay_after: int = Field(10, ge=0, description="Epochs at the full rate.")
+    decay_after: int = Field(10, ge=0, le=MOST, description="Epochs at the full rate.")
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
     matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 
@@ -85,39 +90,48 @@ class PenaltyConfig(Section):
 
 
 class ValidationConfig(Section):
-    every: int = Field(5, ge=0, description="Epochs between validations; 0 for none.")
-    limit: int = Field(5000, gt=0, description="The most validation triples to rank, a seeded sample.")
+    every: int = Field(5, ge=0, le=MOST, description="Epochs between validations; 0 for none.")
+    limit: int = Field(5000, gt=0, le=MOST, description="The most validation triples to rank, a seeded sample.")
     metric: Literal["mrr", "hits_at_10", "accuracy"] = Field("mrr", description="What picks the best epoch.")
-    patience: int = Field(4, ge=0, description="Stop after this many validations without a gain; 0 never stops.")
+    patience: int = Field(
+        4, ge=0, le=MOST, description="Stop after this many validations without a gain; 0 never stops."
+    )
 
 
 class CheckpointConfig(Section):
-    every: int = Field(1, gt=0, description="Epochs between checkpoints. The best and the last are always saved.")
+    every: int = Field(
+        1, gt=0, le=MOST, description="Epochs between checkpoints. The best and the last are always saved."
+    )
     minutes: float = Field(10, ge=0, description="Also save within an epoch, this long after the last checkpoint.")
 
 
 class WarmConfig(Section):
     run: str | None = Field(None, description="An older run to start from, as `--init-from` does.")
     freeze: bool = Field(False, description="Leave all that comes from it unchanged, and train only what is new.")
+    allow_drop: bool = Field(False, description="Go on even if the new data lacks most of its entities or relations.")
 
 
 class MemoryConfig(Section):
     worker_mb: float | None = Field(
-        None, gt=0, description="The memory that a worker plans for; by default its share of the host or container."
+        None,
+        gt=0,
+        le=MOST,
+        description="The memory that a worker plans for; by default its share of the host or container.",
     )
     entities_mb: float | None = Field(
         None,
         gt=0,
+        le=MOST,
         description="Cap on a worker's resident entity vectors. The rest wait on disk, or on a GPU's host.",
     )
-    triples_mb: float = Field(1024, ge=0, description="Keep the decoded training triples if they fit in this.")
+    triples_mb: float = Field(1024, ge=0, le=MOST, description="Keep the decoded training triples if they fit in this.")
     spill_dir: str | None = Field(None, description="Where partitions wait; by default the temporary folder.")
 
 
 class Config(Section):
     model: ModelConfig = ModelConfig()
-    epochs: int = Field(50, gt=0, description="Epochs of the model's last stage.")
-    batch_size: int = Field(1000, gt=0, description="Triples in a worker's step, rounded up to whole chunks.")
+    epochs: int = Field(50, gt=0, le=MOST, description="Epochs of the model's last stage.")
+    batch_size: int = Field(1000, gt=0, le=MOST, description="Triples in a worker's step, rounded up to whole chunks.")
     seed: int = Field(0, ge=0, description="Fixes all randomness.")
     loss: LossConfig = LossConfig()
     negatives: NegativesConfig = NegativesConfig()
@@ -127,16 +141,22 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     memory: MemoryConfig = MemoryConfig()
     warm: WarmConfig = WarmConfig()
-    workers: int = Field(1, gt=0, description="Processes to start. Under torchrun, its ranks are the workers.")
-    threads: int | None = Field(None, gt=0, description="Threads for each worker; by default its share of cores.")
+    workers: int = Field(1, gt=0, le=4096, description="Processes to start. Under torchrun, its ranks are the workers.")
+    threads: int | None = Field(
+        None, gt=0, le=4096, description="Threads for each worker; by default its share of cores."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if each worker can.")
-    merge_steps: int = Field(64, gt=0, description="The most steps between merges of the relation parameters.")
+    merge_steps: int = Field(64, gt=0, le=MOST, description="The most steps between merges of the relation parameters.")
     kernels: Literal["auto", "reference", "triton"] = Field(
         "auto", description="`auto` is Numba on a CPU and Triton on a GPU; `reference` is plain torch."
     )
     precision: Literal["tf32", "float32"] = Field("tf32", description="Of a GPU's matrix products in training.")
-    timeout: float = Field(600, gt=0, description="Seconds that a worker waits for the others or for the actor.")
-    restarts: int = Field(5, ge=0, description="How often `--workers` or a Ray job starts again after a fault.")
+    timeout: float = Field(
+        600, gt=0, le=10**7, description="Seconds that a worker waits for the others or for the actor."
+    )
+    restarts: int = Field(
+        5, ge=0, le=MOST, description="How often `--workers` or a Ray job starts again after a fault."
+    )
     tensorboard: bool = Field(False, description="Also write the metrics to RUN/tensorboard.")
 
     @property
@@ -148,7 +168,7 @@ class Config(Section):
         return -(-self.batch_size * self.negatives.sides // self.chunk_size)
 
     def settings(self) -> Settings:
-        return flatten(self.model_dump())
+        return dict(flatten(self.model_dump()))
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Config":
@@ -164,48 +184,16 @@ class Config(Section):
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
-            raise KgdistError(f"The setting {key} cannot be {first['input']!r}. {first['msg']}.") from error
+            raise KgdistError(f"The setting {key} cannot be {reprlib.repr(first['input'])}. {first['msg']}.") from error
 
 
-def flatten(settings: Mapping[str, Any]) -> Settings:
-    """Nested or dotted keys as dotted keys. `loss: margin` is short for `loss.name: margin`."""
-
-    def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, Mapping):
-            for key, inner in value.items():
-                yield from walk(f"{prefix}.{key}" if prefix else str(key), inner)
+def flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Nested or dotted keys as dotted keys, with their values. `loss: margin` is short for `loss.name: margin`."""
+    for section, inner in settings.items():
+        if isinstance(inner, Mapping):
+            yield from ((f"{section}.{key}", value) for key, value in inner.items())
         else:
-            yield f"{prefix}.name" if prefix in ("model", "loss", "optimizer", "penalty") else prefix, value
-
-    return dict(walk("", settings))
-
-
-def read_settings(location: Location) -> Settings:
-    """The settings in a YAML file."""
-    fs, path = resolve(location)
-    with reading(str(location)):
-        settings = _parse_yaml(fs.cat_file(path), str(location)) or {}
-    if not isinstance(settings, Mapping):
-        raise KgdistError(f"{location} must hold `key: value` lines.")
-    return flatten(settings)
-
-
-def parse_assignments(assignments: list[str]) -> Settings:
-    """The settings in KEY=VALUE arguments, whose values are YAML."""
-    settings: Settings = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise KgdistError(f"--set takes KEY=VALUE, and got {assignment!r}.")
-        settings |= flatten({key.strip(): _parse_yaml(value, f"The value of {key}")})
-    return settings
-
-
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise KgdistError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+            yield f"{section}.name" if section in ("model", "loss", "optimizer", "penalty") else str(section), inner
 
 
 def _unknown_key(key: str, keys: Settings) -> KgdistError:

@@ -1,21 +1,18 @@
 #!/usr/bin/env bash
 # Usage: launch/install.sh [EXTRAS]
-# Makes .venv and installs kgdist there with the tested versions. Does nothing if that is already done.
+# Makes .venv with the Python of .python-version, and installs kgdist there with the tested versions.
+# uv finds that Python or downloads it. Where uv is missing, any python3 with pip installs it into .uv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-extras=${1:-demo}
-python=${PYTHON:-python3}
+export PATH="$PATH:$PWD/.uv/bin" UV_SYSTEM_CERTS=1 # a proxy's certificate is in the system's store
 
-if [ ! -x .venv/bin/pip ]; then
-  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-    { echo "kgdist needs Python 3.11 or later. Name one with PYTHON=python3.12." >&2; exit 1; }
-  "$python" -m venv .venv
+if ! command -v uv >/dev/null; then
+  # From another folder, because pyenv would obey .python-version here.
+  (cd / && python3 -m pip install --quiet --disable-pip-version-check --target "$OLDPWD/.uv" uv) >&2
 fi
-
-stamp=".venv/installed-$extras"
-wanted=$(cat pyproject.toml launch/constraints.txt | cksum)
-if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$wanted" ]; then
+version=$(cat .python-version)
+if [[ $(.venv/bin/python --version 2>/dev/null) != "Python $version".* ]]; then
   echo "Installing kgdist into .venv" >&2
-  .venv/bin/pip install --quiet --disable-pip-version-check -c launch/constraints.txt -e ".[$extras]" >&2
-  echo "$wanted" >"$stamp"
+  uv venv --quiet --clear --python "${PYTHON:-$version}" .venv
 fi
+uv pip install --quiet --compile-bytecode --python .venv --constraints launch/constraints.txt --editable ".[${1:-demo}]"

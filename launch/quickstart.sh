@@ -8,9 +8,8 @@ out=out/quickstart
 
 step() { printf '\n$ %s\n' "$*"; "$@"; }
 
-rm -rf "$out"
-step python -m kgdist.demo $out
-step kgdist import --train $out/train.tsv --valid $out/valid.tsv --test $out/test.tsv --out $out/dataset
+step python -m kgdist.demo $out/graph
+step kgdist import --train $out/graph --out $out/dataset
 step kgdist train configs/quickstart.yaml --data $out/dataset --out $out/run
 step kgdist evaluate $out/run
 step kgdist components $out/run --examples 3

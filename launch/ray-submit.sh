@@ -8,5 +8,7 @@ set -euo pipefail
 address=$1
 shift
 
+extras=ray
+source "$(dirname "$0")/activate.sh"
 export RAY_AUTH_MODE=${RAY_AUTH_MODE:-token} RAY_USAGE_STATS_ENABLED=0
 exec ray job submit --address "$address" -- python -m kgdist "$@"

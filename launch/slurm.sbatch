@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage, from this checkout with kgdist's environment active:
+# Usage, from this checkout:
 #   sbatch launch/slurm.sbatch train --data DATASET --out RUN ...
 #SBATCH --job-name=kgdist
 #SBATCH --nodes=2

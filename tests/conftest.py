@@ -1,15 +1,18 @@
 import os
+from importlib.util import find_spec
 
 import graphs
 import pytest
 import torch
 from cluster import bucket, s3_server, site, unbroken_job  # noqa: F401
-from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # the GPU tests do without
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

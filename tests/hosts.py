@@ -146,7 +146,8 @@ def network(count):
             _ip("-n", host.name, "address", "add", f"{host.address}/24", "dev", "eth0")
             for device in ("lo", "eth0"):
                 _ip("-n", host.name, "link", "set", device, "up")
-            names = "".join(f"{other.address} {other.name}\n" for other in hosts)
+            # As on Debian and Ubuntu, a host's own name leads to loopback.
+            names = "".join(f"{'127.0.1.1' if other is host else other.address} {other.name}\n" for other in hosts)
             (host.etc / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
             (host.etc / "nsswitch.conf").write_text("hosts: files\n")
         yield f"{subnet}.1", hosts

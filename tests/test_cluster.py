@@ -1,12 +1,15 @@
 """Real S3, and hosts that share no folder."""
 
 import json
+import re
 import secrets
 
 import graphs
+import pyarrow.parquet as pq
 import pytest
 from cluster import start_torchrun
 from hosts import Job, is_alive, until
+from test_outputs import SENTENCES
 
 import kgdist
 from benchmarks.s3 import SECRET
@@ -110,3 +113,60 @@ def test_a_refusal_is_one_prompt_message(change, place, message, bucket):
     assert job.wait(30) == 1
     assert message in job.log
     assert job.log.count("\n") == 1
+
+
+def test_the_main_job_and_every_other_command_with_every_path_on_s3(bucket):
+    def run(command):
+        words = command.replace("@", f"{bucket.url}/").split()
+        return json.loads(Job("kgdist", *words, "--json", environment=bucket.environment).succeed())
+
+    triples, put = graphs.grid(30), bucket.client.pipe_file
+    for part in range(3):
+        with bucket.client.open(f"{bucket.url}/edges/part-{part}.parquet", "wb") as file:
+            pq.write_table(graphs.table(triples[part::3]), file)
+    counts = run("split @edges --out @parts")["triples"]
+    assert run("import --train @parts --out @dataset")["triples"] == counts
+    assert sum(counts.values()) == len(triples)
+    put(f"{bucket.url}/c.yaml", b"model: {dim: 32}\nepochs: 15")
+    assert run("train @c.yaml --data @dataset --out @run --workers 2")["trained_on"] == {"valid": 0, "test": 0}
+    assert run("evaluate @run")["filtered"]["hits_at_10"] > 0.5  # chance is 0.01
+    for _ in range(2):
+        assert run("export @run --out @vectors::v2")["entities"] == 900
+    assert pq.read_table(f"{bucket.url[5:]}/vectors::v2/entities.parquet", filesystem=bucket.client).num_rows == 900
+
+    with bucket.client.open(f"{bucket.url}/sentences.parquet", "wb") as file:
+        pq.write_table(SENTENCES, file)
+    put(f"{bucket.url}/queries.tsv", b"3,3\teast\t?\n")
+    script = f"""
+import kgdist
+at = "{bucket.url}/".__add__
+run = at("run")
+kgdist.plan(data=at("dataset")), kgdist.classify(run), kgdist.components(run), kgdist.neighbors(run, "3,3")
+kgdist.predict(run, queries=at("queries.tsv"), exclude_known=True), kgdist.score(run, at("parts/test.parquet"))
+kgdist.report(run, out=at("page.html")), kgdist.report(run, out=at("page.html"))
+kgdist.extract(at("sentences.parquet"), train=at("sentences.parquet"), run=run, out=at("facts"))
+kgdist.train(data=at("parts"), out=at("warm"), init_from=run, epochs=1)"""
+    Job("python", "-c", script, environment=bucket.environment).succeed()
+    assert all(
+        bucket.client.exists(f"{bucket.url}/{name}") for name in ("page.html", "facts/facts.csv", "warm/run.json")
+    )
+    assert not [path for path in bucket.client.find(bucket.url) if "staging" in path or "locks" in path]
+
+
+def test_text_on_s3_is_read_by_range(bucket):
+    bucket.client.pipe_file(f"{bucket.url}/big.tsv", graphs.tsv(graphs.grid(30)).encode() * 200)
+    Job(
+        "kgdist", "import", f"--train={bucket.url}/big.tsv", f"--out={bucket.url}/d", environment=bucket.environment
+    ).succeed()
+    reads = [
+        request.lower() for request in bucket.relay.requests if request.startswith("GET") and "big.tsv " in request
+    ]
+    ranges = [re.search(r"range: bytes=(\d+)-(\d+)", request) for request in reads]
+    assert reads
+    assert all(found and int(found[2]) - int(found[1]) < 1 << 24 for found in ranges)
+
+
+def test_the_launcher_tells_a_mistake_once(site):
+    hosts, bucket = site
+    for job in start_torchrun(hosts, bucket, *bucket.train, "--set=epoch=3", WORKERS_PER_NODE="2"):
+        assert (job.wait(120), job.log.count("Unknown setting 'epoch'"), "Traceback" in job.log) == (2, 1, False)

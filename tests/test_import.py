@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgdist import KgdistError, import_triples, split
-from kgdist.data import encoding, staging
+from kgdist.data import encoding
 from kgdist.data.dataset import Dataset
 from kgdist.data.encoding import Encoding
 
@@ -172,8 +172,21 @@ def test_repeats_overlaps_unseen_entities_and_false_rows_are_reported(tmp_path):
     assert (summary["entities"], summary["relations"], summary["unseen_entities"]) == (4, 1, 1)
     assert summary["findings"] == {
         "train": {"repeats": 1},
-        "valid": {"false_rows": 1, "repeats": 0, "with_unseen_entity": 1, "also_in_train": 1},
-        "test": {"false_rows": 0, "repeats": 1, "with_unseen_entity": 1, "also_in_train": 0, "also_in_valid": 1},
+        "valid": {
+            "false_rows": 1,
+            "repeats": 0,
+            "with_unseen_entity": 1,
+            "with_unseen_relation": 0,
+            "also_in_train": 1,
+        },
+        "test": {
+            "false_rows": 0,
+            "repeats": 1,
+            "with_unseen_entity": 1,
+            "with_unseen_relation": 0,
+            "also_in_train": 0,
+            "also_in_valid": 1,
+        },
     }
     assert Counter(pq.read_table(tmp_path / "out/valid.parquet")["truth"].to_pylist()) == {True: 2, False: 1}
 
@@ -219,7 +232,7 @@ def test_an_interrupted_import_does_not_look_whole_and_can_be_repeated(tmp_path,
         patch.setattr(Encoding, "held_out_table", full_disk)
         with pytest.raises(KgdistError, match="No space left"):
             import_triples(graphs.table(TRIPLES), out=tmp_path)
-    with pytest.raises(KgdistError, match="did not finish"):
+    with pytest.raises(KgdistError, match="not a dataset"):
         Dataset(tmp_path)
     import_triples(graphs.table(TRIPLES), out=tmp_path, partitions=2)
     assert graphs.stored_triples(tmp_path) == TRIPLES
@@ -228,8 +241,7 @@ def test_an_interrupted_import_does_not_look_whole_and_can_be_repeated(tmp_path,
 @pytest.mark.slow
 @pytest.mark.parametrize("command", [import_triples, split])
 def test_a_graph_larger_than_the_memory_limit_goes_through(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "MEMORY_LIMIT", "200MB")
-    monkeypatch.setattr(staging, "MOST_THREADS", 2)
+    monkeypatch.setenv("KGDIST_IMPORT_MB", "200")
     ids = np.random.default_rng(0).integers([10**6, 100, 10**6], size=(4_000_000, 3))
     labels = np.array([f"http://example.org/resource/{i}" for i in range(10**6)], dtype=object)
     table = pa.table([pa.array(labels).take(column) for column in ids.T], names=["head", "relation", "tail"])

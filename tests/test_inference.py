@@ -60,13 +60,15 @@ def model(request, typed, monkeypatch):
 @pytest.mark.parametrize("of_type", [None, "odd"])
 @pytest.mark.parametrize("exclude_known", [False, True])
 def test_answers_equal_brute_force(model, typed, exclude_known, of_type):
-    folder, _, cells = typed
+    folder, splits, cells = typed
     score, facts = exported_scorers(folder / "export")[0], set(graphs.grid(8))
     queries = [("3,3", "beside", None), (None, "east", "4,0"), ("2,2", None, "3,2"), ("0,0", "north", None)]
     queries = [query for query in queries if query[1] or not of_type]
     results = model.predict(queries=graphs.table(queries), top=4, exclude_known=exclude_known, of_type=of_type)
     for query, result in zip(queries, results, strict=True):
-        choices = [cell for cell in cells if of_type in (None, kind(cell))] if query[1] else {r for _, r, _ in facts}
+        side = 2 * (query[0] is not None)
+        kinds = {of_type} if of_type else {kind(fact[side]) for fact in splits["train"] if fact[1] == query[1]}
+        choices = [c for c in cells if kind(c) in kinds and c not in query] if query[1] else {r for _, r, _ in facts}
         triples = {choice: tuple(part or choice for part in query) for choice in choices}
         allowed = [choice for choice, triple in triples.items() if not (exclude_known and triple in facts)]
         found = [answer["entity" if query[1] else "relation"] for answer in result["answers"]]
@@ -124,8 +126,8 @@ def test_typed_ranking_equals_brute_force(typed):
             [(c, r, t) for c in cells if kind(c) == kind(h)],
         ):
             ranks.append(1 + sum(score(*rival) > score(h, r, t) for rival in rivals if rival not in facts))
-    assert kgdist.evaluate(folder / "run", typed=True)["filtered"]["mean_rank"] == pytest.approx(np.mean(ranks))
-    assert kgdist.evaluate(folder / "run")["filtered"]["mean_rank"] > np.mean(ranks)
+    assert kgdist.evaluate(folder / "run")["filtered"]["mean_rank"] == pytest.approx(np.mean(ranks))
+    assert kgdist.evaluate(folder / "run", typed=False)["filtered"]["mean_rank"] > np.mean(ranks)
 
 
 def test_types_are_asked_for_where_there_are_none(grid, tmp_path):

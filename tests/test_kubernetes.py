@@ -167,6 +167,7 @@ def test_the_jobs_own_pods_import_and_train_on_two_hosts(kubectl, site, unbroken
     placed = list(zip(until(lambda: pods("kgdist-train", 2), pause=0.5), hosts, strict=True))
     service = json.loads(kubectl("get", "service", "kgdist-train", "-ojson"))
     assert all(service["spec"]["selector"].items() <= pod["metadata"]["labels"].items() for pod, _ in placed)
+    assert {pod["spec"]["serviceAccountName"] for pod, _ in placed} == {"kgdist"}
     for host in hosts:  # the headless Service's names
         with (host.etc / "hosts").open("a") as file:
             file.writelines(

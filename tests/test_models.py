@@ -158,5 +158,8 @@ def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid
         expected = [for_tails(h, r, a["entity"]) for a in tails] + [for_heads(a["entity"], r, t) for a in heads]
         assert [a["score"] for a in tails + heads] == pytest.approx(expected, rel=1e-4, abs=2e-4)
         ranks += [1 + [a["entity"] for a in answers].index(true) for answers, true in ((tails, t), (heads, h))]
+        # Unlike predict, evaluate counts the question's own entity.
+        ranks[-2] += for_tails(h, r, h) > for_tails(h, r, t)
+        ranks[-1] += for_heads(t, r, t) > for_heads(h, r, t)
     assert [a["entity"] for a in model.predict(head=h, relation=r, top=3)] == [a["entity"] for a in tails[:3]]
     assert kgdist.evaluate(tmp_path / "run")["raw"]["mean_rank"] == pytest.approx(np.mean(ranks), abs=0.2)

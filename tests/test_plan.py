@@ -5,6 +5,7 @@ import kgdist
 from benchmarks.common import measured
 from benchmarks.graphs import imported, power_law
 from kgdist import machine
+from kgdist.data import staging
 
 MB = 2**20
 
@@ -54,3 +55,15 @@ def test_the_estimate_is_within_a_fifth_of_the_peak(more, tmp_path):
     options = "--data", data, "--set=negatives.count=20", *more
     plan, cost = measured("plan", *options)[0], measured("train", "--out", tmp_path / "run", "--epochs=2", *options)[1]
     assert plan["worker_memory_mb"] == pytest.approx(cost.peak_mb, rel=0.2)
+
+
+def test_limits_of_the_first_version_of_control_groups_count(tmp_path, monkeypatch):
+    files = {"cpu,cpuacct/pod/cpu.cfs_quota_us": 100_000, "memory/pod/memory.limit_in_bytes": 1000 * MB}
+    files |= {"cpu,cpuacct/cpu.cfs_quota_us": -1, "own": "3:cpu,cpuacct:/pod\n2:memory:/pod\n"}
+    for name, value in (files | {f"cpu,cpuacct/{up}cpu.cfs_period_us": 100_000 for up in ("", "pod/")}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(value))
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "own")
+    assert (machine.cores(), machine.memory_bytes()) == (1, 1000 * MB)
+    assert 300 < staging.memory_mb() < 500

@@ -10,8 +10,7 @@ import pytest
 
 import kgdist
 from kgdist import KgdistError
-from kgdist.runs import lease
-from kgdist.storage import Folder
+from kgdist.storage import Folder, lease
 from kgdist.training.progress import Progress
 
 OLD = Path(__file__).with_name("formats")

@@ -57,7 +57,7 @@ def test_the_loaded_rounds_are_the_stored_triples(workers, keeps, tmp_path):
     reader, layouts, loaded = BucketReader(dataset, keeps), [{}] * workers, []
     rng, largest, cpu = np.random.default_rng(0), dataset.partitions.largest, torch.device("cpu")
     for round_ in plan_epoch(5, workers, workers, rng):
-        layouts = list(map(next_layout, layouts, round_))
+        layouts = list(map(next_layout, layouts, round_, strict=False))
         for group, layout in zip(round_, layouts, strict=True):
             resident = load_round(reader, NegativesConfig(), group, layout, cpu).shuffled(Dice(rng, cpu))
             ids = {

@@ -10,7 +10,7 @@ import pytest
 
 import kgdist
 from kgdist import KgdistError
-from kgdist.config import parse_assignments, read_settings
+from kgdist.config_files import parse_assignments, read_settings
 from kgdist.models import MODELS, configure
 
 CONFIGS = Path(__file__).parents[1] / "configs"

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -27,6 +28,12 @@ OPERATORS = (translate, multiply, complex_multiply, rotate)
 SLOW, SLOWER = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.exhaustive]
 EFFORT = (SLOWER, SLOW, [], SLOW, SLOWER, SLOWER)  # by shape
 pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]  # NumPy, in masked lanes
+
+
+@pytest.fixture
+def grid():
+    """The usual one, as it is stored, since a GPU host may lack DuckDB."""
+    return Path(__file__).with_name("formats") / "3/data"
 
 
 @pytest.mark.parametrize("loss", Loss, ids=lambda loss: loss.name)
@@ -69,6 +76,8 @@ def test_a_score_that_is_not_finite_spoils_the_count(comparator, value):
 @pytest.mark.parametrize(
     "model", ["transg", pytest.param("transr", marks=pytest.mark.slow), pytest.param("complex", marks=pytest.mark.slow)]
 )
+@pytest.mark.skipif(DEVICE == "cuda", reason="a GPU draws other random numbers, and the interpreter is off")
+@pytest.mark.skipif(not find_spec("duckdb"), reason="DuckDB is not installed")
 def test_a_short_training_matches_the_cpu_path(model, tmp_path):
     data = graphs.import_splits(graphs.split(graphs.grid(6), 8), tmp_path / "data")
     settings = {
@@ -77,8 +86,6 @@ def test_a_short_training_matches_the_cpu_path(model, tmp_path):
         "batch_size": 96,
         "model.pretrain_epochs": 1,
     }
-    if DEVICE == "cuda":
-        pytest.skip("a GPU draws other random numbers, and the interpreter is off")
     results = [
         kgdist.train(
             data=data, out=tmp_path / name, model=model, dim=12, epochs=3, settings=settings | {"kernels": name}

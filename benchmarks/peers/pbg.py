@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.common import ROOT, plain_copy, run
 from kgdist.config import Config
 
-REQUIREMENTS = ("torch==2.13.0", "torchbiggraph==1.0.0", "setuptools<80")
+REQUIREMENTS = ("torch==2.16.0", "torchbiggraph==1.0.0", "setuptools<80")
 FORMULAS = {"distmult": ("diagonal", "dot"), "complex": ("complex_diagonal", "dot"), "transe": ("translation", "l2")}
 README_EPOCHS = 50
 README_RECIPE = {"dimension": 400, "num_uniform_negs": 1000, "loss_fn": "softmax", "lr": 0.1}  # for FB15K

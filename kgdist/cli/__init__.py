@@ -1,16 +1,20 @@
 """The command line: it parses arguments, calls the Python API and prints."""
 
+import logging
 import os
 import signal
 import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 from typer import Typer
 
-from kgdist.cli import making, using
-from kgdist.errors import KgdistError
+from kgdist.cli import making, printing, using
+from kgdist.errors import Fault, KgdistError, printable
 
 GRACE_SECONDS = 20
+MISTAKE_FILE = "KGDIST_MISTAKE_FILE"  # a variable that `launch/torchrun.sh` sets for its workers
 
 app = Typer(
     help="Train knowledge-graph embeddings on one machine or many. Every path may be an fsspec URL.",
@@ -25,17 +29,40 @@ app.add_typer(using.app)
 
 def _leave(number: int, _: object) -> None:
     """Clean up, but do not wait long for storage that may be out of reach."""
+    signal.signal(number, signal.SIG_IGN)  # a second one would cut into the cleaning up
     deadline = threading.Timer(GRACE_SECONDS, os._exit, [128 + number])
     deadline.daemon = True
     deadline.start()
     sys.exit(128 + number)
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())
+
+
+def _fail(error: KgdistError) -> None:
+    """torchrun restarts workers that fail. After a mistake they leave a file and succeed, and our launcher fails."""
+    if isinstance(error, Fault) or MISTAKE_FILE not in os.environ:
+        sys.exit(f"Error: {error}")
+    with suppress(FileExistsError):
+        Path(os.environ[MISTAKE_FILE]).touch(exist_ok=False)
+        print(f"Error: {error}", file=sys.stderr)
+
+
 def main() -> None:
+    """Run the command in `sys.argv`."""
+    if MISTAKE_FILE in os.environ and Path(os.environ[MISTAKE_FILE]).exists():
+        return
     signal.signal(signal.SIGTERM, _leave)
+    (handler := logging.StreamHandler()).setFormatter(_Formatter())
+    logging.getLogger("kgdist").addHandler(handler if printing.is_first_rank() else logging.NullHandler())
     try:
         app(prog_name="kgdist")
     except KgdistError as error:
-        sys.exit(f"Error: {error}")
+        _fail(error)
     except MemoryError as error:
         sys.exit(f"Error: Out of memory. {error}")
+    finally:
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:  # DuckDB reports any signal as Ctrl-C
+            sys.exit(128 + signal.SIGTERM)

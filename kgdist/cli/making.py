@@ -27,7 +27,9 @@ BENCHMARK_HELP = "In place of the sources, a graph to download: wn18, wn18rr, wn
 def import_(
     out: Annotated[str, Option(metavar="DATASET", help="The folder to write.")],
     benchmark: Annotated[str | None, Argument(metavar="[BENCHMARK]", help=BENCHMARK_HELP)] = None,
-    train: Annotated[str | None, Option(metavar="SRC", help="A file of triples, a folder or a glob.")] = None,
+    train: Annotated[
+        str | None, Option(metavar="SRC", help="A file of triples, a folder or a glob, or a folder of splits.")
+    ] = None,
     valid: Annotated[str | None, Option(metavar="SRC", help="Triples that choose the best epoch.")] = None,
     test: Annotated[str | None, Option(metavar="SRC", help="Triples for `kgdist evaluate`.")] = None,
     names: Annotated[str | None, Option(metavar="SRC", help="Entities' labels and their readable names.")] = None,
@@ -140,6 +142,6 @@ def train(
 
 
 def _settings(assignments: list[str] | None) -> dict[str, object]:
-    from kgdist.config import parse_assignments  # pydantic would slow --help down
+    from kgdist.config_files import parse_assignments  # pydantic would slow --help down
 
     return parse_assignments(assignments or [])

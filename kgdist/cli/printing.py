@@ -5,11 +5,14 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kgdist.errors import printable
+
 _FINDINGS = {
     "repeats": "repeated",
     "also_in_train": "also in train",
     "also_in_valid": "also in valid",
     "with_unseen_entity": "with an entity that train lacks",
+    "with_unseen_relation": "with a relation that train lacks",
     "false_rows": "more marked false, kept for classification",
 }
 _SHOWN = 10
@@ -19,9 +22,15 @@ _METRICS = {"mrr": "MRR", "hits_at_1": "Hits@1", "hits_at_3": "Hits@3", "hits_at
 
 
 def show(result: Any, as_json: bool, lines: Callable[[Any], Iterator[str]]) -> None:
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
-        return  # under torchrun every rank has the result
-    print(json.dumps(result) if as_json else "\n".join(lines(result)))
+    """Print a command's result, as JSON or as the `lines` made of it."""
+    if is_first_rank():
+        text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in ([] if as_json else lines(result)))
+        print(json.dumps(result) if as_json else text)
+
+
+def is_first_rank() -> bool:
+    """Under torchrun every rank has the result, and one prints it."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
 
 
 def import_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -33,8 +42,9 @@ def import_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield from _skipped_lines(summary)
     if summary["types"]:
         yield f"{len(summary['types']):,} entity types; {summary['untyped_entities']:,} entities have none."
-    if summary["unseen_entities"]:
-        yield f"{summary['unseen_entities']:,} entities are not in train, so nothing can be learned about them."
+    for kind in ("entities", "relations"):
+        if count := summary[f"unseen_{kind}"]:
+            yield f"{count:,} {kind} are not in train, so nothing can be learned about them."
 
 
 def _skipped_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -107,7 +117,9 @@ def train_lines(result: dict[str, Any]) -> Iterator[str]:
 def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
     yield (
         f"{result['stage']}, epoch {result['epoch']}: {result['triples']:,} {result['split']} triples "
-        f"({result['with_unseen_entity']:,} with an entity unseen in training), {result['candidates']:,} entities"
+        f"({result['with_unseen_entity']:,} with an entity unseen in training, "
+        f"{result['with_unseen_relation']:,} with such a relation, {result['trained_on']:,} trained on), "
+        f"{result['candidates']:,} entities"
     )
     yield f"Protocol: {result['protocol']}."
     rows = [(kind, result[kind]) for kind in ("filtered", "raw")]

@@ -31,7 +31,9 @@ def evaluate(
     data: OtherData = None,
     split: Annotated[str, Option(help="train, valid or test.")] = "test",
     limit: Annotated[int | None, Option(help="Rank a seeded sample of this many triples.")] = None,
-    typed: Annotated[bool, Option("--typed", help="Rank each answer among the entities of its type.")] = False,
+    typed: Annotated[
+        bool | None, Option(help="Rank each answer among its type. By default, as the run was trained.")
+    ] = None,
     by: Annotated[Breakdown | None, Option(help="Also print the metrics of each of these.")] = None,
     workers: Workers = 1,
     as_json: AsJson = False,

@@ -15,6 +15,7 @@ from urllib.request import urlopen
 from kgdist.data.dataset import SPLITS
 from kgdist.errors import KgdistError, unknown
 from kgdist.storage import Folder
+from kgdist.storage.locations import explain, masked
 
 TIMEOUT_SECONDS = 60
 
@@ -77,7 +78,9 @@ def fetch_benchmark(name: str) -> dict[str, str]:
             if file := missing.pop(_md5(content := content.replace(b"\r\n", b"\n")), None):
                 cache.write(file, content)
         if missing:
-            raise KgdistError(f"{url} has no file with the checksum of {name}'s {' or '.join(missing.values())}.")
+            raise KgdistError(
+                f"{masked(url)} has no file with the checksum of {name}'s {' or '.join(missing.values())}."
+            )
     return {split: cache.path(f"{split}.tsv") for split in SPLITS}
 
 
@@ -97,4 +100,4 @@ def _download(url: str) -> Iterator[bytes]:
             with tarfile.open(fileobj=io.BytesIO(content)) as tar:
                 yield from (file.read() for member in tar if member.isfile() and (file := tar.extractfile(member)))
     except (OSError, EOFError, ValueError, HTTPException, tarfile.TarError, zipfile.BadZipFile) as error:
-        raise KgdistError(f"Cannot download an archive from {url}: {str(error).splitlines()[0]}") from error
+        raise KgdistError(f"Cannot download an archive from {masked(url)}: {explain(error, url)}") from None

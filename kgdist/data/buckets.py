@@ -52,7 +52,7 @@ class BucketReader:
 
     def _whole_file(self, head: int) -> np.ndarray:
         folder, name = self.dataset.folder, train_file(head)
-        with reading(f"{folder}/{name}"):
+        with reading(folder.url_of(name)):
             file = pq.ParquetFile(pa.BufferReader(folder.read(name)), page_checksum_verification=True)
             return self._decode(head, file, range(file.num_row_groups))
 

@@ -9,11 +9,10 @@ import pyarrow as pa
 from kgdist.data.partitions import Partitions
 from kgdist.data.vocabulary import read_types
 from kgdist.errors import KgdistError
-from kgdist.storage import Folder, Location
+from kgdist.storage import Folder, Location, outputs
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "dataset.json"
-INCOMPLETE = "INCOMPLETE"
 ENTITIES = "entities.parquet"
 RELATIONS = "relations.parquet"
 BUCKETS = "buckets.parquet"
@@ -28,13 +27,18 @@ def train_file(partition: int) -> str:
     return f"train/{partition:05d}.parquet"
 
 
-def to_triples(table: pa.Table) -> Triples:
+def to_triples(table: pa.Table | pa.RecordBatch) -> Triples:
     return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1)
 
 
 def reverse(triples: Triples, relations: int) -> Triples:
     """(t, r', h), where r' is the row of the reciprocal of r."""
     return triples[:, ::-1] + np.array([0, relations, 0], dtype=np.int32)
+
+
+def relabel(triples: Triples, entity_ids: np.ndarray, relation_ids: np.ndarray) -> Triples:
+    """The triples in another vocabulary, given the new id of each old one."""
+    return np.stack([entity_ids[triples[:, HEAD]], relation_ids[triples[:, RELATION]], entity_ids[triples[:, TAIL]]], 1)
 
 
 def fan_outs(relations: pa.Table) -> np.ndarray:
@@ -53,22 +57,23 @@ class Dataset:
         self.folder = Folder(location)
         if not self.folder.has(MANIFEST):
             raise KgdistError(self._why_missing())
-        manifest = self.folder.read_manifest(MANIFEST, FORMAT)
+        manifest = self.folder.read_manifest(MANIFEST, FORMAT, "fingerprint", "triples", "row_group_size", "findings")
         self.fingerprint: str = manifest["fingerprint"]
         self.relations: int = manifest["relations"]
         self.triples: dict[str, int] = manifest["triples"]
         self.partitions = Partitions(manifest["entities"], manifest["partitions"])
         self.row_group_size: int = manifest["row_group_size"]
         self.is_weighted: bool = manifest.get("weighted", False)
+        self.findings: dict[str, dict[str, int]] = manifest["findings"]  # the import's, for each split
         self.types: list[str] = manifest.get("types", [])
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Dataset, (self.folder.url,)
 
     def _why_missing(self) -> str:
-        if self.folder.has(INCOMPLETE):
-            return f"The import into {self.folder} did not finish. Run it again."
-        if not self.folder.fs.exists(self.folder.root):
+        if self.folder.has(outputs.LOCKS):
+            return f"The import into {self.folder} is under way, or did not finish. Run it again."
+        if not self.folder.exists():
             return f"The dataset {self.folder} does not exist. `kgdist import` makes one."
         return f"{self.folder} is not a dataset: it has no {MANIFEST}. `kgdist import` makes one."
 

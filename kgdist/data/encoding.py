@@ -132,6 +132,9 @@ class Encoding:
             "false_rows": self._db.count(f"{split} WHERE NOT truth"),
             "repeats": self._db.count(facts) - self._db.count(f"(SELECT DISTINCT * FROM {facts})"),
             "with_unseen_entity": self._db.count(f"{facts} WHERE head IN {unseen} OR tail IN {unseen}"),
+            "with_unseen_relation": self._db.count(
+                f"{facts} WHERE relation NOT IN (SELECT DISTINCT relation FROM train)"
+            ),
             "also_in_train": self._db.count(f"{facts} SEMI JOIN train USING (head, relation, tail)"),
         }
         if split == "test":

@@ -15,14 +15,15 @@ LABEL_HEADERS = ("id", "label", "entity")
 
 def read_entities(source: Source, has_types: bool) -> Iterator[pa.Table]:
     """Tables of label, name and type. A text file's header comes along as a row, and describes no entity."""
-    for part in open_source("entities", source, ReadOptions(header=False, fewest_columns=2)):
-        if len(part.first_row) < 2:
-            raise KgdistError(f"{part.origin} needs a column of labels and a column of names or types.")
-        roles = _find_roles(part.first_row, has_types)
-        for columns, place in part.read(list(roles.values())):
-            texts = {role: as_text(column, place) for role, column in zip(roles, columns, strict=True)}
-            nothing = pa.nulls(len(columns[0]), pa.large_string())
-            yield pa.table({role: texts.get(role, nothing) for role in ("label", "name", "type")})
+    with open_source("entities", source, ReadOptions(header=False, fewest_columns=2)) as parts:
+        for part in parts:
+            if len(part.first_row) < 2:
+                raise KgdistError(f"{part.origin} needs a column of labels and a column of names or types.")
+            roles = _find_roles(part.first_row, has_types)
+            for columns, place in part.read(list(roles.values())):
+                texts = {role: as_text(column, place) for role, column in zip(roles, columns, strict=True)}
+                nothing = pa.nulls(len(columns[0]), pa.large_string())
+                yield pa.table({role: texts.get(role, nothing) for role in ("label", "name", "type")})
 
 
 def _find_roles(first_row: list[str], has_types: bool) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """`kgdist import`: from labelled triples to a dataset."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,14 @@ from kgdist.data.benchmarks import fetch_benchmark
 from kgdist.data.columns import ReadOptions, parse_columns
 from kgdist.data.encoding import Encoding
 from kgdist.data.entities import read_entities
+from kgdist.data.files import group_by_split, is_location, list_files
 from kgdist.data.partitions import MAX_PARTITIONS
-from kgdist.data.sources import Source, list_files, source_name
+from kgdist.data.sources import Source, source_name
 from kgdist.data.staging import Staging, open_staging
-from kgdist.errors import KgdistError, occupied
-from kgdist.storage import Folder, Location, writing
+from kgdist.errors import KgdistError
+from kgdist.storage import Location
+from kgdist.storage.folder import manifest_bytes
+from kgdist.storage.outputs import OutputFolder
 
 SMALLEST_ROW_GROUP, LARGEST_ROW_GROUP = 1 << 12, 1 << 18
 
@@ -38,6 +40,7 @@ def import_triples(
     """Make a dataset in the folder `out`, and return its counts and what was found in it.
 
     A source is a file, folder or glob at any fsspec URL, an Arrow table, or a pandas or Polars frame.
+    If `train` is a folder of files named as splits, such as `split` writes, it gives valid and test too.
     `benchmark` names a standard graph to download in place of the three sources.
     `names` is a source with the entities' labels and readable names, and `entities` one with types too.
     `weight` is a column of train, by name or position, that multiplies each triple's loss.
@@ -49,14 +52,15 @@ def import_triples(
         raise KgdistError("Give either --train, with --valid and --test if you have them, or a benchmark's name.")
     if benchmark:
         sources, header = fetch_benchmark(benchmark), False
-    chosen, folder = parse_columns(columns), Folder(out)
+    chosen, output = parse_columns(columns), OutputFolder(out, "import", last=dataset.MANIFEST)
     if partitions is not None and not 1 <= partitions <= MAX_PARTITIONS:
         raise KgdistError(f"--partitions must be between 1 and {MAX_PARTITIONS}, and is {partitions}.")
-    for source in (*sources.values(), names, entities):
-        if isinstance(source, str | os.PathLike):
-            list_files(source)  # so that a missing test file does not wait for train to be read
-    if (held := folder.names()) and not {dataset.MANIFEST, dataset.INCOMPLETE} & set(held):
-        raise occupied(folder)
+    sources = _by_split(sources)
+    # Listed now, so that a missing file does not wait for train to be read.
+    names, entities = (list_files(source) if is_location(source) else source for source in (names, entities))
+    existing = dataset.Dataset(out) if output.folder.has(dataset.MANIFEST) else None
+    if existing is None:
+        output.check()
 
     with open_staging() as staging:
         for split, source in sources.items():
@@ -72,12 +76,26 @@ def import_triples(
             if described is not None:
                 encoding.add_names(source_name(described, "The table of entities"), read_entities(described, has_types))
         summary = _summarise(staging, encoding, train_rows)
-        if not folder.has(dataset.MANIFEST):
-            with writing(str(folder)):
-                _write(encoding, folder, summary)
-        elif dataset.Dataset(out).fingerprint != summary["fingerprint"]:
-            raise KgdistError(f"{folder} holds another dataset, which runs may need. Give --out a new folder.")
+        if existing is None:
+            with output.replacing(keep_receipt=False):  # runs may need a dataset, so none is ever replaced
+                _write(encoding, output, summary)
+        elif existing.fingerprint != summary["fingerprint"]:
+            raise KgdistError(f"{output.folder} holds another dataset, which runs may need. Give --out a new folder.")
     return summary
+
+
+def _by_split(given: dict[str, Source]) -> dict[str, Source]:
+    """Each split's source. A folder or glob of splits under --train gives them all, and is never one split."""
+    sources = {split: list_files(source) if is_location(source) else source for split, source in given.items()}
+    for split in (split for split, source in given.items() if is_location(source)):
+        if groups := group_by_split(files := sources[split]):
+            if "train" not in groups or split != "train" or len(groups.keys() & given.keys()) > 1:
+                raise KgdistError(
+                    f"--{split} {files.name} holds files of several splits: {', '.join(groups)}. "
+                    "Give it as --train alone, or name each split's own files."
+                )
+            sources |= groups
+    return {split: sources[split] for split in dataset.SPLITS if split in sources}
 
 
 def _summarise(staging: Staging, encoding: Encoding, train_rows: int) -> dict[str, Any]:
@@ -89,6 +107,7 @@ def _summarise(staging: Staging, encoding: Encoding, train_rows: int) -> dict[st
         "triples": triples,
         "partitions": encoding.partitions.count,
         "unseen_entities": staging.count("entities WHERE degree = 0"),
+        "unseen_relations": staging.count("relations WHERE id NOT IN (SELECT DISTINCT relation FROM train)"),
         "named_entities": staging.count("names WHERE name NOT NULL"),
         "types": encoding.types(),
         "untyped_entities": encoding.partitions.entities - staging.count("names WHERE type NOT NULL"),
@@ -99,19 +118,16 @@ def _summarise(staging: Staging, encoding: Encoding, train_rows: int) -> dict[st
     }
 
 
-def _write(encoding: Encoding, folder: Folder, summary: dict[str, Any]) -> None:
-    """The manifest goes last, so a dataset that has one is whole."""
+def _write(encoding: Encoding, output: OutputFolder, summary: dict[str, Any]) -> None:
     mean_bucket = summary["triples"]["train"] // summary["partitions"] ** 2
     row_group_size = min(max(mean_bucket, SMALLEST_ROW_GROUP), LARGEST_ROW_GROUP)
 
     def write(name: str, content: pa.Table | pa.RecordBatchReader, rows: int | None = None) -> None:
         options = {"compression": "zstd", "write_page_checksum": True, "use_dictionary": ["relation"]}
-        with folder.create(name) as file, pq.ParquetWriter(file, content.schema, **options) as writer:
+        with output.create(name) as file, pq.ParquetWriter(file, content.schema, **options) as writer:
             for piece in [content] if isinstance(content, pa.Table) else content:
                 writer.write(piece, rows)
 
-    folder.write(dataset.INCOMPLETE, b"An import is writing this folder, or did not finish.\n")
-    folder.remove("train")
     write(dataset.ENTITIES, encoding.entity_table())
     write(dataset.RELATIONS, encoding.relation_table())
     write(dataset.BUCKETS, encoding.bucket_table())
@@ -119,5 +135,4 @@ def _write(encoding: Encoding, folder: Folder, summary: dict[str, Any]) -> None:
         write(dataset.train_file(partition), encoding.train_table(partition, summary["weighted"]), row_group_size)
     for split in dataset.SPLITS[1:]:
         write(f"{split}.parquet", encoding.held_out_table(split))
-    folder.publish_manifest(dataset.MANIFEST, dataset.FORMAT, summary | {"row_group_size": row_group_size})
-    folder.remove(dataset.INCOMPLETE)
+    output.write(dataset.MANIFEST, manifest_bytes(dataset.FORMAT, summary | {"row_group_size": row_group_size}))

@@ -3,13 +3,12 @@
 import codecs
 import lzma
 import os
-import posixpath
 import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
@@ -20,11 +19,12 @@ import pyarrow.parquet as pq
 
 from kgdist.data import openke
 from kgdist.data.columns import ReadOptions
+from kgdist.data.files import File, Files, is_location, list_files
 from kgdist.data.rdf import read_ntriples
 from kgdist.data.rows import Rows
 from kgdist.data.text import find_layout, read_rows
 from kgdist.errors import KgdistError
-from kgdist.storage import reading, resolve
+from kgdist.storage import masked, reading
 
 Source = Any  # a path, URL, folder or glob; an Arrow table; a pandas or Polars frame
 
@@ -42,50 +42,46 @@ class Part:
     skipped: Counter[str] = field(default_factory=Counter)  # what is no triple, by kind, once the part is read
 
 
-def open_source(role: str, source: Source, options: ReadOptions) -> Iterator[Part]:
-    """The parts of a source. Each must be read before the next is asked for."""
-    if not isinstance(source, str | os.PathLike):
+def open_source(role: str, source: Source, options: ReadOptions) -> closing[Generator[Part]]:
+    """The parts of a source, for a `with` block. Each must be read before the next is asked for.
+
+    Arrow reads ahead in a thread of its own. If a traceback kept a reader alive, Python would hang at its exit.
+    """
+    return closing(_parts(role, source, options))
+
+
+def _parts(role: str, source: Source, options: ReadOptions) -> Generator[Part]:
+    if not is_location(source) and not isinstance(source, Files):
         table = _to_table(role, source)
         yield _typed_part(f"The {role} table", table.schema, table.to_batches(BATCH_ROWS))
         return
-    fs, paths = list_files(source)
-    for path in paths:
-        with reading(path), fs.open(path, "rb") as file:
-            is_parquet = file.read(4) == b"PAR1" and b"PAR1" in fs.cat_file(path, -4)
-            if is_parquet:
-                parquet = pq.ParquetFile(file)
-                yield _typed_part(path, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS))
-            is_openke = not is_parquet and openke.is_id_file(fs, path)
-        if is_openke:
-            if len(paths) > 1:
-                raise KgdistError(f"{source} holds OpenKE's files. Name one, such as train2id.txt.")
-            yield _triples_part(path, partial(openke.read_id_file, fs, path), Counter())
-        elif re.search(r"\.nt(\.\w+)?$", path, re.IGNORECASE) and not is_parquet:
-            yield _triples_part(path, partial(_read_ntriples, fs, path, skipped := Counter[str]()), skipped)
-        elif not is_parquet:
-            yield from _text_part(fs, path, options)
+    files = source if isinstance(source, Files) else list_files(source)
+    for listed in files.members:
+        with listed.fetched() as file:
+            yield from _file_part(file, options, files)
 
 
 def source_name(source: Source, otherwise: str) -> str:
-    return str(source) if isinstance(source, str | os.PathLike) else otherwise
+    """How messages name a source."""
+    return source.name if isinstance(source, Files) else masked(source) if is_location(source) else otherwise
 
 
-def list_files(source: Source) -> tuple[fsspec.AbstractFileSystem, list[str]]:
-    """The files that a path names. Markers and hidden files in a folder, such as _SUCCESS, are left out."""
-    fs, root = resolve(source)
-    with reading(str(source)):
-        if fs.isfile(root):
-            return fs, [root]
-        matches = [root] if fs.isdir(root) else fs.glob(root)
-        paths = [
-            path
-            for match in matches
-            for path in fs.find(match)
-            if path == match or not any(name[0] in "._" for name in posixpath.relpath(path, match).split("/"))
-        ]
-    if not paths:
-        raise KgdistError(f"{source} holds no files." if matches else f"{source} does not exist.")
-    return fs, sorted(set(paths))
+def _file_part(file: File, options: ReadOptions, among: Files) -> Iterator[Part]:
+    if file.start(4) == b"PAR1":
+        with file.open() as stream:
+            stream.seek(-4, os.SEEK_END)
+            if stream.read() == b"PAR1":
+                parquet = pq.ParquetFile(stream)
+                yield _typed_part(file.name, parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS))
+                return
+    if openke.is_id_file(file):
+        if len(among.members) > 1:
+            raise KgdistError(f"{among.name} holds OpenKE's files. Name one, such as train2id.txt.")
+        yield _triples_part(file.name, partial(openke.read_id_file, file), Counter())
+    elif re.search(r"\.nt(\.\w+)?$", file.base_name, re.IGNORECASE):
+        yield _triples_part(file.name, partial(_read_ntriples, file, skipped := Counter[str]()), skipped)
+    else:
+        yield from _text_part(file, options)
 
 
 def _to_table(role: str, source: Source) -> pa.Table:
@@ -122,45 +118,45 @@ def _triples_part(origin: str, batches: Callable[[], Iterator[Rows]], skipped: C
     return Part(origin, ["head", "relation", "tail"], True, rows, skipped)
 
 
-def _read_ntriples(fs: fsspec.AbstractFileSystem, path: str, skipped: Counter[str]) -> Iterator[Rows]:
-    with _open_text(fs, path) as file:
-        start = file.read(len(codecs.BOM_UTF8))
-    with _open_text(fs, path) as file:
-        file.read(len(start) * (start == codecs.BOM_UTF8))
-        yield from read_ntriples(path, file, skipped)
+def _read_ntriples(file: File, skipped: Counter[str]) -> Iterator[Rows]:
+    with _open_text(file) as stream:
+        start = stream.read(len(codecs.BOM_UTF8))
+    with _open_text(file) as stream:
+        stream.read(len(start) * (start == codecs.BOM_UTF8))
+        yield from read_ntriples(file.name, stream, skipped)
 
 
-def _text_part(fs: fsspec.AbstractFileSystem, path: str, options: ReadOptions) -> Iterator[Part]:
-    def rows(positions: list[int]) -> Iterator[Rows]:
+def _text_part(file: File, options: ReadOptions) -> Iterator[Part]:
+    def rows(positions: list[int]) -> Generator[Rows]:
         assert layout is not None
-        with _open_text(fs, path) as file:
-            yield from read_rows(path, file, layout, positions)
+        with _open_text(file) as stream:
+            yield from read_rows(file.name, stream, layout, positions)
 
-    with _open_text(fs, path) as file:
-        layout = find_layout(path, file, options)
+    with _open_text(file) as stream:
+        layout = find_layout(file.name, stream, options)
     if layout is not None:
-        yield Part(path, layout.first_row, layout.is_header, rows)
+        with ExitStack() as stack:
+            yield Part(file.name, layout.first_row, layout.is_header, lambda p: stack.enter_context(closing(rows(p))))
 
 
 @contextmanager
-def _open_text(fs: fsspec.AbstractFileSystem, path: str) -> Iterator[IO[bytes]]:
+def _open_text(file: File) -> Iterator[IO[bytes]]:
     try:
-        with reading(path):
-            if path.endswith(".zip"):
-                _require_one_member(fs, path)
-            if path.endswith(".zst"):  # fsspec would need another package
-                file = pa.CompressedInputStream(fs.open(path, "rb"), "zstd")
-            else:
-                file = fs.open(path, "rb", compression=fsspec.utils.infer_compression(path))
-            with file:
-                yield file
+        if file.base_name.endswith(".zip"):
+            _require_one_member(file)
+        if file.base_name.endswith(".zst"):  # fsspec would need another package
+            with file.open() as stream, pa.CompressedInputStream(stream, "zstd") as plain:
+                yield plain
+        else:
+            with file.open(fsspec.utils.infer_compression(file.base_name)) as stream:
+                yield stream
     except (lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
-        raise KgdistError(f"Cannot decompress {path}: {error}") from error
+        raise KgdistError(f"Cannot decompress {file.name}: {error}") from error
 
 
-def _require_one_member(fs: fsspec.AbstractFileSystem, path: str) -> None:
+def _require_one_member(file: File) -> None:
     """fsspec would read the first file of an archive and pass over the others."""
-    with fs.open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
     if len(names) > 1:
-        raise KgdistError(f"{path} holds {len(names)} files. Name one, as in zip://{names[-1]}::{path}")
+        raise KgdistError(f"{file.name} holds {len(names)} files. Name one, as in zip://{names[-1]}::{file.name}")

@@ -7,10 +7,12 @@ import pyarrow.parquet as pq
 
 from kgdist.data.columns import ReadOptions, parse_columns
 from kgdist.data.dataset import SPLITS
+from kgdist.data.files import require_outside
 from kgdist.data.sources import Source, source_name
 from kgdist.data.staging import BATCH_ROWS, Staging, open_staging
-from kgdist.errors import KgdistError, occupied, unknown
-from kgdist.storage import Folder, Location
+from kgdist.errors import KgdistError, unknown
+from kgdist.storage import Location
+from kgdist.storage.outputs import OutputFolder
 
 TWIN_SHARE = 0.8  # of a relation's pairs that another must have, to count as its repeat or its inverse
 
@@ -33,36 +35,42 @@ def split(
     held out, and the shares are of them. Every entity and relation keeps a triple in train. The result does not
     depend on the order of the rows. The other arguments are those of `import_triples`.
     """
-    sizes, folder = {"valid": valid, "test": test}, Folder(out)
+    sizes, output = {"valid": valid, "test": test}, OutputFolder(out, "split", last="train.parquet")
     for name, size in sizes.items():
         if not (0 <= size < 1 or (size >= 1 and float(size).is_integer())):
             raise KgdistError(f"--{name} must be a share below 1 or a whole number, and is {size}.")
-    if folder.names():
-        raise occupied(folder)
+    require_outside(output.folder, source)
+    output.check()
     with open_staging() as staging:
         staging.add_source("train", source, ReadOptions(parse_columns(columns), header, weight=weight))
         if not (rows := staging.count("raw_train")):
             raise KgdistError(f"{source_name(source, 'The table')} holds no triples.")
         staging.refuse_hidden_headers()
         _deal(staging, sizes, [relations] if isinstance(relations, str) else list(relations), seed)
-        for number, name in enumerate(SPLITS):
-            kept = "head, relation, tail" + (", weight" if weight and name == "train" else "")
-            batches = staging.sql(
-                f"SELECT {kept} FROM dealt WHERE split = {number} ORDER BY lot, head, relation, tail"
-            ).to_arrow_reader(BATCH_ROWS)
-            with (
-                folder.create(f"{name}.parquet") as file,
-                pq.ParquetWriter(file, batches.schema, compression="zstd") as writer,
-            ):
-                for batch in batches:
-                    writer.write(batch)
-        return {
-            "out": str(folder),
+        report = {
+            "out": str(output.folder),
             "triples": {name: staging.count(f"dealt WHERE split = {number}") for number, name in enumerate(SPLITS)},
             "repeats_dropped": rows - staging.count("dealt"),
             "skipped": dict(staging.skipped),
             **_leakage(staging),
         }
+        with output.replacing():
+            for name in SPLITS:
+                _write(staging, name, bool(weight) and name == "train", output)
+    return report
+
+
+def _write(staging: Staging, split: str, has_weights: bool, output: OutputFolder) -> None:
+    batches = staging.sql(f"""
+        SELECT head, relation, tail {", weight" * has_weights} FROM dealt WHERE split = {SPLITS.index(split)}
+        ORDER BY lot, head, relation, tail
+    """).to_arrow_reader(BATCH_ROWS)
+    with (
+        output.create(f"{split}.parquet") as file,
+        pq.ParquetWriter(file, batches.schema, compression="zstd") as writer,
+    ):
+        for batch in batches:
+            writer.write(batch)
 
 
 def _deal(staging: Staging, sizes: dict[str, float], relations: list[str], seed: int) -> None:

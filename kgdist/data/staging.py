@@ -4,6 +4,7 @@ Users' text reaches DuckDB only as Arrow data and as bound parameters. A stateme
 sort or grouping: DuckDB spills any one of them, but may run out of memory with several.
 """
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -20,26 +21,44 @@ from kgdist.data.rows import check_rows
 from kgdist.data.sources import Part, Source, open_source
 from kgdist.errors import KgdistError
 
-MEMORY_LIMIT = "2GB"
-MOST_THREADS = 8  # each takes a share of the memory
+MOST_MB, FEWEST_MB, MB_PER_THREAD = 2000, 100, 250
+RESERVED_MB = 400  # for Python, Arrow and the batches on their way
 BATCH_ROWS = 1 << 18
+
+
+def memory_mb() -> int:
+    """DuckDB's limit: KGDIST_IMPORT_MB, or what suits the host or container. DuckDB overshoots it by some 25%."""
+    if not (given := os.environ.get("KGDIST_IMPORT_MB")):
+        return min(MOST_MB, max(FEWEST_MB, (machine.memory_bytes() // 10**6 - RESERVED_MB) * 6 // 10))
+    if not (given.isdecimal() and FEWEST_MB <= int(given[:10]) < 10**9):
+        raise KgdistError(f"KGDIST_IMPORT_MB must be a whole number of {FEWEST_MB} or more, and is {given!r}.")
+    return int(given)
 
 
 @contextmanager
 def open_staging() -> Iterator["Staging"]:
+    """An empty database, which goes away afterwards."""
     config: dict[str, Any] = {
-        "memory_limit": MEMORY_LIMIT,
-        "threads": min(machine.cores(), MOST_THREADS),
+        "memory_limit": f"{memory_mb()}MB",
+        "threads": max(1, min(machine.cores(), memory_mb() // MB_PER_THREAD)),
         "preserve_insertion_order": True,  # without it, DuckDB may hand over a sorted result out of order
         "autoinstall_known_extensions": False,
     }
     with tempfile.TemporaryDirectory(prefix="kgdist-import-") as folder:
         try:
             with duckdb.connect(config=config | {"temp_directory": folder}) as connection:
-                yield Staging(connection)
+                try:
+                    yield Staging(connection)
+                except RuntimeError as error:
+                    if str(error) != "Query interrupted":
+                        raise
+                    raise error.__cause__ or KeyboardInterrupt from None  # that is DuckDB's word for Ctrl-C
+                finally:
+                    connection.interrupt()  # or closing would wait for a query that nobody wants
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise KgdistError(
-                f"The import ran out of room in {folder} (TMPDIR moves it): {str(error).splitlines()[0]}"
+                f"The import ran out of room in {folder} or in memory: {str(error).splitlines()[0]} "
+                "TMPDIR moves the folder, and KGDIST_IMPORT_MB sets the memory."
             ) from error
 
 
@@ -56,9 +75,10 @@ class Staging:
         self._db.execute("CREATE VIEW raw AS FROM raw_train UNION ALL FROM raw_valid UNION ALL FROM raw_test")
 
     def add_source(self, split: str, source: Source, options: ReadOptions) -> None:
-        for part in open_source(split, source, options):
-            self._add(split, part, options)
-            self.skipped.update(part.skipped)
+        with open_source(split, source, options) as parts:
+            for part in parts:
+                self._add(split, part, options)
+                self.skipped.update(part.skipped)
 
     def _add(self, split: str, part: Part, options: ReadOptions) -> None:
         positions = choose_columns(part.origin, part.first_row, part.is_header, options)

@@ -1,7 +1,7 @@
 """Reads separated text. Every field stays a string."""
 
-import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,8 +19,6 @@ from kgdist.errors import KgdistError
 
 SAMPLE_LINES = 200
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 
 @dataclass(frozen=True)
@@ -124,6 +122,8 @@ def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]
             raise _too_long(origin) from error
         if "Empty CSV" not in str(error):
             raise
+    finally:
+        reader = None  # stops its thread now, though a traceback may keep this frame
 
 
 def _find_separator(origin: str, lines: list[str], fewest: int) -> str:
@@ -150,7 +150,12 @@ def _find_separator(origin: str, lines: list[str], fewest: int) -> str:
 
 
 def _split(line: str, separator: str, quoted: bool) -> list[str]:
-    return next(csv.reader([line], delimiter=separator)) if quoted else line.split(separator)
+    """The fields of a line. `csv` would need a higher limit on their size, which is a setting of the whole process."""
+    if not quoted:
+        return line.split(separator)
+    mark = re.escape(separator)
+    fields = re.findall(rf'{mark}(?:"((?:[^"]++|"")*+)"?)?([^{mark}]*)', separator + line)
+    return [inside.replace('""', '"') + rest for inside, rest in fields]
 
 
 def _all_quoted(fields: list[str]) -> bool:

@@ -54,3 +54,9 @@ def read_types(folder: Folder, name: str, types: list[str]) -> np.ndarray:
     choices = pa.array(types, pa.large_string())
     batches = scan(folder, name, "type")
     return np.concatenate([pc.index_in(b["type"], value_set=choices).fill_null(len(types)) for _, b in batches])
+
+
+def absent_from_train(folder: Folder, name: str) -> np.ndarray:
+    """The ascending ids of the entities or relations that only valid or test has."""
+    batches = scan(folder, name, "degree", "triples")  # entities have the one, and relations the other
+    return np.concatenate([first + np.flatnonzero(batch.column(0).to_numpy() == 0) for first, batch in batches])

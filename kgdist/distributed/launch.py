@@ -10,14 +10,14 @@ import torch.distributed as dist
 
 from kgdist.config import Config
 from kgdist.distributed.local import launch_local
-from kgdist.distributed.meeting import choose_interface, form_group
+from kgdist.distributed.meeting import form_group
 from kgdist.distributed.team import Team
 from kgdist.errors import Fault, KgdistError
 
 T = TypeVar("T")
 
 
-def launch(work: Callable[[Team], T], config: Config) -> T:
+def launch[T](work: Callable[[Team], T], config: Config) -> T:
     """The leader's result of `work`, which must be picklable. After a `Fault` it may be called again."""
     if dist.is_torchelastic_launched():
         return _under_torchrun(work, config)
@@ -44,9 +44,9 @@ def _under_torchrun(work: Callable[[Team], Any], config: Config) -> Any:
     if dist.is_initialized():
         return work(team)
     try:
-        choose_interface(os.environ["MASTER_ADDR"] if team.size > team.local_size else "127.0.0.1")
+        first_host = os.environ["MASTER_ADDR"] if team.size > team.local_size else "127.0.0.1"
         store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=team.patience)))
-        form_group(store, team.rank, team.size, team.patience)
+        form_group(store, team.rank, team.size, team.patience, first_host)
     except (RuntimeError, OSError) as error:
         raise Fault(f"Worker {team.rank} could not join the others at the start: {error}") from error
     try:

@@ -29,7 +29,7 @@ GRACE_SECONDS = 10
 POLL_SECONDS = 0.05
 
 
-def launch_local(work: Callable[[Team], T], workers: int, patience: float) -> T:
+def launch_local[T](work: Callable[[Team], T], workers: int, patience: float) -> T:
     """The leader's result."""
     # Not multiprocessing, which would run the caller's script again in every worker.
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
@@ -98,7 +98,7 @@ def _serve() -> None:
     torch.set_num_threads(team.threads())
     store = dist.FileStore(str(folder / "store"), team.size)  # a TCP store would listen on every interface
     try:
-        form_group(store, team.rank, team.size, team.patience)
+        form_group(store, team.rank, team.size, team.patience, "127.0.0.1")
         outcome = work(team)
     except KgdistError as error:
         outcome = error

@@ -1,5 +1,6 @@
 """How workers find each other, and find out who is missing, through torch's key-value store."""
 
+import ipaddress
 import os
 import secrets
 import socket
@@ -18,10 +19,11 @@ POLL_SECONDS = 0.02
 ROLL_CALL_SECONDS = 3
 
 
-def form_group(store: dist.Store, rank: int, size: int, patience: float) -> None:
+def form_group(store: dist.Store, rank: int, size: int, patience: float, first_host: str) -> None:
     """Start the gloo group under a fresh prefix, since a restarted torchrun job keeps its store and its keys."""
     attempt = _welcome(store, size, patience) if rank == 0 else _greet(store, rank, patience)
     fresh = dist.PrefixStore(attempt, store)
+    _choose_interface(fresh, rank, size, first_host)
     dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size, timeout=timedelta(seconds=patience))
 
 
@@ -77,9 +79,16 @@ def address_towards(host: str) -> str:
         return probe.getsockname()[0]
 
 
-def choose_interface(host: str) -> None:
-    """Left alone, gloo listens where the host's own name leads, and that is often loopback."""
-    own = address_towards(host)
+def _choose_interface(store: dist.Store, rank: int, size: int, first_host: str) -> None:
+    """Left alone, gloo listens where the host's own name leads, and that is often loopback.
+
+    So a worker takes its route to the first host. On that host, whose name may lead to 127.0.1.1, a worker takes
+    its route to any other.
+    """
+    store.set(f"address/{rank}", own := address_towards(first_host))
+    if ipaddress.ip_address(own).is_loopback:
+        others = (store.get(f"address/{other}").decode() for other in range(size))
+        own = address_towards(next((other for other in others if not ipaddress.ip_address(other).is_loopback), own))
     for name, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -1,6 +1,5 @@
 """Where a worker's partitions wait while it does not train them."""
 
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -14,20 +13,9 @@ from kgdist import machine
 from kgdist.distributed.courier import Courier, upload
 from kgdist.errors import KgdistError
 from kgdist.kernels.spec import Tables
-from kgdist.storage import Folder, writing
+from kgdist.storage import Folder, scratch_folder
 
 Place = Literal["device", "host", "disk"]
-
-
-@contextmanager
-def scratch_folder(spill_dir: str | None) -> Iterator[Folder]:
-    """A local folder that goes away afterwards."""
-    with writing(spill_dir or tempfile.gettempdir()):
-        if spill_dir:
-            Path(spill_dir).mkdir(parents=True, exist_ok=True)
-        temporary = tempfile.TemporaryDirectory(prefix="kgdist-spill-", dir=spill_dir, ignore_cleanup_errors=True)
-    with temporary as folder:
-        yield Folder(folder)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """`kgdist evaluate` and `kgdist classify`."""
 
+import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,8 +9,7 @@ import numpy as np
 
 from kgdist.arrays import groups
 from kgdist.config import Config
-from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, fan_outs, read_table
-from kgdist.data.vocabulary import describe
+from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples, fan_outs, read_table
 from kgdist.distributed.launch import launch
 from kgdist.distributed.team import Team
 from kgdist.errors import require_positive, unknown
@@ -16,6 +17,7 @@ from kgdist.evaluation.classification import fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, Ranks, summarise
 from kgdist.evaluation.scoring import score_triples
 from kgdist.evaluation.trained import Graph, Trained
+from kgdist.isolation import torch_defaults
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
@@ -23,14 +25,17 @@ CATEGORIES = ("1-1", "1-N", "N-1", "N-N")
 MANY = 1.5  # tails per head, or heads per tail
 PROTOCOL = "heads and tails ranked against all entities; filtered by train, valid and test; ties take the mean rank"
 
+logger = logging.getLogger(__name__)
 
+
+@torch_defaults()
 def evaluate(
     run: Location,
     *,
     data: Location | None = None,
     split: str = "test",
     limit: int | None = None,
-    typed: bool = False,
+    typed: bool | None = None,
     workers: int = 1,
 ) -> dict[str, Any]:
     """The `raw` and `filtered` ranking metrics of a run's best epoch, and the same `by_side`, `by_relation`
@@ -38,45 +43,59 @@ def evaluate(
 
     `data` is a dataset to take the triples and filters from, by default the run's own.
     `limit` ranks a sample of that many triples, the same at every call.
-    `typed` ranks each answer only against the entities of its own type.
+    `typed` ranks each answer only against the entities of its own type. By default it does if the run was
+    trained with `negatives.by_type`. `trained_on` counts the ranked triples that the run was trained on.
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     require_positive(limit=limit, workers=workers)
     opened = Run(run)
+    typed = opened.config.negatives.by_type if typed is None else typed
     if typed:
         opened.require_types()
-    return launch(partial(_evaluate, opened, data, split, limit, typed), _for_reading(opened, workers))
+    return _on_workers(partial(_evaluate, opened, data, split, limit, typed), opened, workers)
 
 
-def _for_reading(run: Run, workers: int) -> Config:
-    return Config(workers=workers, timeout=max(run.config.timeout, Config().timeout), restarts=0)
+def _on_workers(work: Callable[[Team], dict[str, Any]], run: Run, workers: int) -> dict[str, Any]:
+    timeout = max(run.config.timeout, Config().timeout)
+    result = launch(work, Config.from_settings({"workers": workers, "timeout": timeout, "restarts": 0}))
+    for warning in result["warnings"]:
+        logger.warning(warning)
+    return result
 
 
 def _evaluate(
     run: Run, data: Location | None, split: str, limit: int | None, typed: bool, team: Team
 ) -> dict[str, Any]:
-    trained, graph = Trained(run, team), Graph(run, data)
+    trained, graph = Trained(run, team, any_stage=True), Graph(run, data)
     triples = graph.sample(split, limit)
     ranker = Ranker(
-        triples, graph.facts(*SPLITS), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
+        triples, graph.facts(), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
     )
     ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.engine)
-    is_unseen = describe(run.folder, ENTITIES, triples[:, [HEAD, TAIL]], "degree")["degree"].to_numpy() == 0
     return {
         **_both(ranks, ...),
         **_breakdowns(run, ranks, triples[:, RELATION]),
-        **_origin(run, trained),
+        **_circumstances(run, trained, graph, triples, split),
         "split": split,
         "triples": len(triples),
-        "with_unseen_entity": int(is_unseen.reshape(-1, 2).any(axis=1).sum()),
         "candidates": run.partitions.entities,
         "protocol": PROTOCOL.replace("all entities", "all entities of their type") if typed else PROTOCOL,
     }
 
 
-def _origin(run: Run, trained: Trained) -> dict[str, Any]:
-    return {"model": run.config.model.name, "stage": trained.epoch["stage"], "epoch": trained.epoch["epoch"]}
+def _circumstances(run: Run, trained: Trained, graph: Graph, triples: Triples, split: str) -> dict[str, Any]:
+    """What is needed to judge figures on these triples."""
+    trained_on = graph.count_trained_on(triples, split)
+    return {
+        "model": run.config.model.name,
+        "stage": trained.epoch["stage"],
+        "epoch": trained.epoch["epoch"],
+        "with_unseen_entity": int(np.isin(triples[:, [HEAD, TAIL]], run.untrained(ENTITIES)).any(axis=1).sum()),
+        "with_unseen_relation": int(np.isin(triples[:, RELATION], run.untrained(RELATIONS)).sum()),
+        "trained_on": trained_on,
+        "warnings": [*trained.warnings, *graph.warnings, *graph.leak_warnings(trained_on, len(triples), split)],
+    }
 
 
 def _both(ranks: Ranks, index: Any) -> dict[str, Metrics]:
@@ -100,18 +119,19 @@ def _breakdowns(run: Run, ranks: Ranks, relation: np.ndarray) -> dict[str, Any]:
     }
 
 
+@torch_defaults()
 def classify(run: Location, *, data: Location | None = None, workers: int = 1) -> dict[str, Any]:
     """The `accuracy` with which a run tells the true test triples from the false, and the same `by_relation`.
 
     Thresholds are fitted on valid alone. A split with no false triples gets a made one for each true one.
     """
     require_positive(workers=workers)
-    return launch(partial(_classify, opened := Run(run), data), _for_reading(opened, workers))
+    return _on_workers(partial(_classify, opened := Run(run), data), opened, workers)
 
 
 def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:
-    trained, graph = Trained(run, team), Graph(run, data)
-    facts, entities = partial(graph.facts, *SPLITS), run.partitions.entities
+    trained, graph = Trained(run, team, any_stage=True), Graph(run, data)
+    facts, entities = graph.facts, run.partitions.entities
     valid, test = (
         label(graph.sample(s, None), graph.falsehoods(s), facts, entities, SPLITS.index(s)) for s in SPLITS[1:]
     )
@@ -133,5 +153,5 @@ def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:
             }
             for r, members in groups(test.triples[:, RELATION])
         },
-        **_origin(run, trained),
+        **_circumstances(run, trained, graph, test.triples[test.truth], "test"),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from kgdist.arrays import groups
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples
 from kgdist.evaluation.questions import ENTITY_BITS
-from kgdist.kernels.cpu.membership import TripleSet
+from kgdist.kernels.cpu.membership import is_among
 
 TRIES = 32
 
@@ -45,9 +45,7 @@ def make_negatives(
     entity[:, -TRIES // 4 :] = rng.integers(entities, size=(len(true), TRIES // 4))
     tries[np.arange(len(tries)), column] = entity.ravel()
 
-    candidates = TripleSet(tries)
-    hit = np.concatenate([triples[candidates.contains(triples)] for triples in facts()])
-    is_false = ~TripleSet(hit).contains(tries).reshape(-1, TRIES)
+    is_false = ~is_among(tries, facts()).reshape(-1, TRIES)
     return tries.reshape(-1, TRIES, 3)[np.arange(len(true)), is_false.argmax(axis=1)][is_false.any(axis=1)]
 
 

@@ -10,15 +10,17 @@ import torch
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
 from kgdist.data.vocabulary import describe
 from kgdist.distributed.team import Team
-from kgdist.errors import require_positive
+from kgdist.errors import KgdistError, require_positive
 from kgdist.evaluation.scoring import apply
 from kgdist.evaluation.trained import Graph, Trained
+from kgdist.isolation import torch_defaults
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
 SAMPLE_PER_RELATION = 1000
 
 
+@torch_defaults()
 def components(run: Location, *, data: Location | None = None, examples: int = 5) -> list[dict[str, Any]]:
     """Each relation with its components, heaviest first. A model that is no mixture has one for each relation.
 
@@ -36,8 +38,10 @@ class Meanings:
         self._run, self._trained, self._vocabulary = run, Trained(run, Team()), read_table(run.folder, RELATIONS)
         rng, sizes = np.random.default_rng(0), self._vocabulary["triples"].to_numpy()
         triples = np.concatenate(
-            [t[rng.random(len(t)) * sizes[t[:, RELATION]] < sample_size] for t in graph.facts("train")]
+            [t[rng.random(len(t)) * sizes[t[:, RELATION]] < sample_size] for t in graph.training_triples()]
         )
+        if not len(triples):
+            raise KgdistError(f"The run {run.folder} knows no training triple of {graph.dataset.folder}.")
         self._triples = triples[triples[:, RELATION].argsort(kind="stable")]
         self._fits = apply(self._trained.model.explain, self._trained.shards, self._trained.relations, self._triples)
         edges = self._triples[:, RELATION].searchsorted(np.arange(run.relations + 1))

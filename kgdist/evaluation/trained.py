@@ -1,26 +1,33 @@
 """A run's result, beside the graph that it is asked about."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Dataset, Triples
+from kgdist.arrays import NONE
+from kgdist.data.dataset import ENTITIES, RELATION, RELATIONS, SPLITS, Dataset, Triples, relabel
 from kgdist.data.vocabulary import describe, translate
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
+from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.engine import Engine
-from kgdist.kernels.spec import NONE
 from kgdist.models import build_model
+from kgdist.runs.recovery import open_result
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
 
 class Trained:
-    """The parameters of the run's chosen epoch. Entities are read from it a partition at a time."""
+    """The parameters of the run's chosen epoch. Entities are read from it a partition at a time.
 
-    def __init__(self, run: Run, team: Team, device_choice: str | None = None) -> None:
-        self.checkpoint = team.lead(run.chosen)
+    See `Run.chosen` for `any_stage`. `warnings` has what a user of the parameters should be told.
+    """
+
+    def __init__(self, run: Run, team: Team, device_choice: str | None = None, any_stage: bool = False) -> None:
+        self.checkpoint = open_result(run, team, any_stage)
+        self.warnings = list(filter(None, [team.lead(run.unfinished)]))
         whole, self.epoch = build_model(run.config), self.checkpoint.history[-1]
         self.model = next(stage.model for stage in whole.stages(0) if stage.model.name == self.epoch["stage"])
         device = team.device(device_choice or ("cpu" if run.config.device == "cpu" else "auto"))
@@ -32,20 +39,60 @@ class Trained:
 
 
 class Graph:
-    """A dataset's triples in a run's ids. Any dataset but the run's own is matched to it by label."""
+    """A dataset's triples in a run's ids, together with the run's own facts.
+
+    Any dataset but the run's own is matched to it by label. `warnings` says what could not be taken into account.
+    """
 
     def __init__(self, run: Run, data: Location | None) -> None:
-        self.dataset = run.dataset() if data is None else Dataset(data)
-        self._ids: dict[str, np.ndarray] = {}
+        self._run, self.dataset = run, run.dataset() if data is None else Dataset(data)
+        self._own: Dataset | None = self.dataset
+        self._ids: list[np.ndarray] = []  # the run's id for each entity and relation of another dataset
+        self.warnings: list[str] = []
         if self.dataset.fingerprint != run.fingerprint:
-            for name in (ENTITIES, RELATIONS):
-                self._ids[name] = translate(self.dataset.folder, run.folder, name)
+            self._own = run.dataset_if_there()
+            self._ids = [translate(self.dataset.folder, run.folder, name) for name in (ENTITIES, RELATIONS)]
+            for kind, ids in zip(("entity", "relation"), self._ids, strict=True):
+                if (ids == NONE).all():
+                    raise KgdistError(f"{self.dataset.folder} has no {kind} in common with the run {run.folder}.")
+        if self._own is None:
+            self.warnings.append(
+                f"The run's own dataset is no longer at {run.data}, so its facts cannot be filtered out, and it is "
+                "not known which triples were trained on."
+            )
 
-    def facts(self, *splits: str) -> Iterator[Triples]:
-        """The true triples whose labels the run knows."""
-        for split in splits:
-            for triples in map(self._translate, self.dataset.facts(split)):
-                yield triples[(triples != NONE).all(axis=1)] if self._ids else triples
+    def facts(self) -> Iterator[Triples]:
+        """The true triples of all splits of both datasets, where the run knows their labels. They may repeat."""
+        for split in SPLITS:
+            yield from self._own.facts(split) if self._own else ()
+            yield from self._other_facts(split) if self._ids else ()
+
+    def training_triples(self) -> Iterator[Triples]:
+        """The run's own train split or, if that is gone, what the run knows of the other dataset's."""
+        return self._own.facts("train") if self._own else self._other_facts("train")
+
+    def trained_on(self) -> Iterator[Triples]:
+        """All that the run, or an older one that it started from, was trained on."""
+        return chain(self.training_triples(), self._run.inherited_triples())
+
+    def count_trained_on(self, triples: Triples, split: str) -> int:
+        """How many of these triples of a split the run was trained on."""
+        is_clean = not self._ids and self.dataset.findings[split].get("also_in_train") == 0
+        return int(is_among(triples, self._run.inherited_triples() if is_clean else self.trained_on()).sum())
+
+    def leak_warnings(self, trained_on: int, total: int, split: str) -> list[str]:
+        """What a user must be told about figures on `total` triples of a split, given `count_trained_on`."""
+        warnings = []
+        if trained_on and (split != "train" or self._ids):
+            warnings.append(
+                f"{trained_on:,} of the {total:,} {split} triples were trained on"
+                f"{', here or before the warm start' if self._run.config.warm.run else ''}, which flatters the figures."
+            )
+        if not self._run.knows_its_inheritance():
+            warnings.append(
+                f"It is not known whether the older runs of the warm start were trained on {split} triples."
+            )
+        return warnings
 
     def sample(self, split: str, limit: int | None) -> Triples:
         """See `Dataset.sample`. The run must know every label in it."""
@@ -54,10 +101,16 @@ class Graph:
         return self._require_known(self.dataset.sample(split, limit), split)
 
     def falsehoods(self, split: str) -> Triples:
+        """See `Dataset.falsehoods`. The run must know every label in them."""
         return self._require_known(self.dataset.falsehoods(split), split)
 
+    def _other_facts(self, split: str) -> Iterator[Triples]:
+        for original in self.dataset.facts(split):
+            triples = relabel(original, *self._ids)
+            yield triples[(triples != NONE).all(axis=1)]
+
     def _require_known(self, original: Triples, split: str) -> Triples:
-        triples = self._translate(original)
+        triples = relabel(original, *self._ids) if self._ids else original
         rows, columns = np.nonzero(triples == NONE)
         if len(rows):
             name, id_ = RELATIONS if columns[0] == RELATION else ENTITIES, original[rows[0], columns[0]]
@@ -67,11 +120,3 @@ class Graph:
                 f"know, such as {label!r}."
             )
         return triples
-
-    def _translate(self, triples: Triples) -> Triples:
-        if not self._ids:
-            return triples
-        entities, relations = self._ids[ENTITIES], self._ids[RELATIONS]
-        return np.stack(
-            [entities[triples[:, HEAD]], relations[triples[:, RELATION]], entities[triples[:, TAIL]]], axis=1
-        )

@@ -1,24 +1,32 @@
 """`kgdist extract`."""
 
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 
+from kgdist.data.files import require_outside
 from kgdist.data.sources import Source
-from kgdist.errors import KgdistError, occupied, require_positive, unknown
+from kgdist.errors import KgdistError, require_positive, unknown
 from kgdist.extraction import ranking
 from kgdist.extraction.features import features
 from kgdist.extraction.knowledge import Knowledge, Pair
 from kgdist.extraction.mentions import NO_RELATION, Mention, parse_roles, read_mentions
 from kgdist.extraction.sm2r import Sm2r
+from kgdist.isolation import torch_defaults
 from kgdist.kernels.spec import NONE
 from kgdist.runs.run import Run
-from kgdist.storage import Folder, Location
+from kgdist.storage import Location
+from kgdist.storage.outputs import OutputFolder
 
-FACTS, CURVES = "facts.csv", "precision_recall.csv"
+FACTS, EXACT_FACTS, CURVES = "facts.csv", "facts.parquet", "precision_recall.csv"
 SHOWN = 10
+
+logger = logging.getLogger(__name__)
 
 
 class Fact(NamedTuple):
@@ -29,6 +37,7 @@ class Fact(NamedTuple):
     sentence: str  # the one that speaks for it most
 
 
+@torch_defaults()
 def extract(
     sentences: Source,
     *,
@@ -54,9 +63,12 @@ def extract(
     if not 0 <= weight <= 1 or seed < 0:
         raise KgdistError(f"--weight must be between 0 and 1 and --seed at least 0, and they are {weight} and {seed}.")
     require_positive(top=top, epochs=epochs)
-    if set((folder := Folder(out)).names()) - {FACTS, CURVES}:
-        raise occupied(folder)
+    output = OutputFolder(out, "extract", last=FACTS)
+    require_outside(output.folder, sentences, train)
+    output.check()
     knowledge = None if run is None else Knowledge(Run(run), data)
+    for warning in knowledge.warnings if knowledge else ():
+        logger.warning(warning)
     roles = parse_roles(columns)
     examples, mentions = (
         read_mentions("train", train, roles, header),
@@ -66,7 +78,7 @@ def extract(
     pairs = list(dict.fromkeys(map(_pair, mentions)))
     facts = _propose(_labelled(examples, knowledge), mentions, epochs, np.random.default_rng(seed))
     scores = {"text": np.array([fact.text_score for fact in facts])}
-    result: dict[str, Any] = {"out": folder.url, "pairs": len(pairs)}
+    result: dict[str, Any] = {"out": str(output.folder), "pairs": len(pairs)}
     known: dict[Pair, list[str]] = {}
     leaked: set[Pair] = set()
     if knowledge:
@@ -82,8 +94,12 @@ def extract(
         for index in np.argsort(-final, kind="stable")
         if facts[index].relation not in known.get(_pair(facts[index]), ())
     ]
-    _write(folder, FACTS, {name: [fact[name] for fact in ranked] for name in ("score", *Fact._fields)})
-    areas = _measure(folder, facts, scores, mentions, leaked)
+    table = pa.table({name: [fact[name] for fact in ranked] for name in ("score", *Fact._fields)})
+    with output.replacing():
+        _write_csv(output, FACTS, table)
+        with output.create(EXACT_FACTS) as file:
+            pq.write_table(table, file)
+        areas = _measure(output, facts, scores, mentions, leaked)
     return result | {"facts": len(ranked), "average_precision": areas, "best": ranked[:SHOWN]}
 
 
@@ -129,7 +145,7 @@ def _combine(
     facts: list[Fact], text: np.ndarray, knowledge: Knowledge, how: str, weight: float, top: int
 ) -> np.ndarray:
     """Where the graph lacks an entity or the relation, it gives no bonus and has an average opinion."""
-    rows = {label: row for row, label in enumerate(knowledge.relations)}
+    rows = {label: row for row, label in enumerate(knowledge.relations) if row not in knowledge.untrained_relations}
     ids, relation = knowledge.ids(list(map(_pair, facts))), np.array([rows.get(f.relation, NONE) for f in facts], int)
     covered = (ids != NONE).all(axis=1) & (relation != NONE)
     graph, combined = knowledge.scores(ids[covered]), text.copy()
@@ -142,7 +158,7 @@ def _combine(
 
 
 def _measure(
-    folder: Folder, facts: list[Fact], scores: dict[str, np.ndarray], mentions: list[Mention], leaked: set[Pair]
+    output: OutputFolder, facts: list[Fact], scores: dict[str, np.ndarray], mentions: list[Mention], leaked: set[Pair]
 ) -> dict[str, float]:
     """Write the curves, and return their areas. Pairs that the graph model was trained on would flatter it."""
     truth = {
@@ -151,7 +167,6 @@ def _measure(
         if m.relation not in (None, NO_RELATION) and _pair(m) not in leaked
     }
     if not truth:
-        folder.remove(CURVES)
         return {}
     fair = np.array([_pair(fact) not in leaked for fact in facts], dtype=bool)
     is_true = np.array([fact[:3] in truth for fact in facts], dtype=bool)
@@ -161,10 +176,15 @@ def _measure(
         for name, curve in curves.items()
         for axis, values in zip(("precision", "recall"), curve, strict=True)
     }
-    _write(folder, CURVES, {"facts": np.arange(1, fair.sum() + 1), **columns})
+    _write_csv(output, CURVES, pa.table({"facts": np.arange(1, fair.sum() + 1), **columns}))
     return {name: ranking.average_precision(*curve) for name, curve in curves.items()}
 
 
-def _write(folder: Folder, name: str, columns: dict[str, Any]) -> None:
-    with folder.create(name) as file:
-        pa.csv.write_csv(pa.table(columns), file)
+def _write_csv(output: OutputFolder, name: str, table: pa.Table) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    columns = [
+        pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1") if column.type == pa.string() else column
+        for column in table.columns
+    ]
+    with output.create(name) as file:
+        pa.csv.write_csv(pa.table(columns, names=table.column_names), file)

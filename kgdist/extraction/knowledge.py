@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, read_table
-from kgdist.data.vocabulary import describe, find_ids
+from kgdist.data.vocabulary import find_ids
 from kgdist.distributed.team import Team
 from kgdist.evaluation.questions import ENTITY_BITS
 from kgdist.evaluation.scoring import TRIPLES_AT_ONCE, score_triples
@@ -22,19 +22,20 @@ class Knowledge:
     def __init__(self, run: Run, data: Location | None) -> None:
         self._run, self._graph, self._trained = run, Graph(run, data), Trained(run, Team())
         self.relations: list[str] = read_table(run.folder, RELATIONS)["label"].to_pylist()
+        self.untrained_relations = run.untrained(RELATIONS)
+        self.warnings = self._trained.warnings + self._graph.warnings
 
     def ids(self, pairs: list[Pair]) -> np.ndarray:
         """[n, 2], with NONE for an entity that the model was not trained on."""
         ids = find_ids(self._run.folder, ENTITIES, pa.array([label for pair in pairs for label in pair], pa.string()))
-        degrees = describe(self._run.folder, ENTITIES, ids.clip(min=0), "degree")["degree"].to_numpy()
-        return np.where(degrees > 0, ids, NONE).reshape(-1, 2)
+        return np.where(np.isin(ids, self._run.untrained(ENTITIES)), NONE, ids).reshape(-1, 2)
 
     def trained_relations(self, pairs: list[Pair]) -> dict[Pair, list[str]]:
         """The relations that train has from a pair's head to its tail, for the pairs that have any."""
         ids = self.ids(pairs).astype(np.int64)
         pair_of = {head << ENTITY_BITS | tail: pair for (head, tail), pair in zip(ids.tolist(), pairs, strict=True)}
         found = defaultdict(list)
-        for triples in self._graph.facts("train"):
+        for triples in self._graph.trained_on():
             keys = triples[:, HEAD].astype(np.int64) << ENTITY_BITS | triples[:, TAIL]
             matches = np.isin(keys, list(pair_of))
             for key, relation in zip(keys[matches].tolist(), triples[matches, RELATION], strict=True):
@@ -49,4 +50,6 @@ class Knowledge:
             pairs = np.repeat(ids[first : first + size], count, axis=0)
             triples = np.insert(pairs, RELATION, np.arange(len(pairs)) % count, axis=1)
             parts.append(score_triples(trained.model, trained.shards, trained.relations, triples).reshape(-1, count))
-        return np.concatenate(parts)
+        scores = np.concatenate(parts)
+        scores[:, self.untrained_relations] = -np.inf
+        return scores

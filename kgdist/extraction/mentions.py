@@ -46,16 +46,19 @@ def read_mentions(name: str, source: Source, roles: dict[str, str], header: bool
     if header is None and not all(roles.get(role, "").isdecimal() for role in REQUIRED):
         options = replace(options, header=True)
     mentions = []
-    for part in open_source(name, source, options):
-        positions = _find_roles(part, roles)
-        for columns, place in part.read(list(positions.values())):
-            for index, values in enumerate(
-                zip(*(as_text(column, place).to_pylist() for column in columns), strict=True)
-            ):
-                row = {role: value for role, value in zip(positions, values, strict=True) if value and value.strip()}
-                if row and (empty := positions.keys() & {*REQUIRED, "relation"} - row.keys()):
-                    raise KgdistError(f"{place(index)}: the {min(empty)} is empty.")
-                mentions += [Mention(**row)] if row else []
+    with open_source(name, source, options) as parts:
+        for part in parts:
+            positions = _find_roles(part, roles)
+            for columns, place in part.read(list(positions.values())):
+                for index, values in enumerate(
+                    zip(*(as_text(column, place).to_pylist() for column in columns), strict=True)
+                ):
+                    row = {
+                        role: value for role, value in zip(positions, values, strict=True) if value and value.strip()
+                    }
+                    if row and (empty := positions.keys() & {*REQUIRED, "relation"} - row.keys()):
+                        raise KgdistError(f"{place(index)}: the {min(empty)} is empty.")
+                    mentions += [Mention(**row)] if row else []
     if not mentions:
         raise KgdistError(f"The {name} source holds no sentences.")
     return mentions

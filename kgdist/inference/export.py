@@ -1,6 +1,7 @@
 """`kgdist export`: a run's parameters as Parquet, by label, with the formula that scores them."""
 
 import inspect
+import logging
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -12,11 +13,14 @@ import pyarrow.parquet as pq
 from kgdist.data import vocabulary
 from kgdist.data.dataset import ENTITIES, RELATIONS, read_table
 from kgdist.distributed.team import Team
-from kgdist.errors import occupied
+from kgdist.errors import KgdistError
 from kgdist.evaluation.trained import Trained
+from kgdist.isolation import torch_defaults
 from kgdist.kernels.spec import SHARED, Tables
 from kgdist.runs.run import Run
-from kgdist.storage import PARTIAL, Folder, Location
+from kgdist.storage import Folder, Location
+from kgdist.storage.folder import manifest_bytes
+from kgdist.storage.outputs import OutputFolder
 
 FORMAT = 1
 MANIFEST = "model.json"
@@ -28,21 +32,23 @@ NOTES = {
     "complex": "A complex vector holds its real parts, and then its imaginary ones.",
     "components": "`components` has all of a relation's vectors, and `weight` is 0 for an unused one. "
     "`vector` is the heaviest.",
+    "untrained": "An entity of `degree` 0, or a relation of 0 `triples`, was not in train. Unless a warm start "
+    "brought its vector, that is random.",
     "reciprocal": "Heads are ranked by score(t, r', h), where r' has the columns `reciprocal_*`. "
     "A triple's score is the mean of the two directions.",
 }
 
 
+logger = logging.getLogger(__name__)
+
+
+@torch_defaults()
 def export(run: Location, *, out: Location) -> dict[str, Any]:
     """Write entities.parquet, relations.parquet and model.json into the folder `out`, and return what the last says."""
-    opened, folder = Run(run), Folder(out)
-    trained, held = Trained(opened, Team(), "cpu"), set(folder.names())
-    if held - {ENTITIES, RELATIONS, MANIFEST, MANIFEST + PARTIAL} or (held and not _is_export(folder, held)):
-        raise occupied(folder)
-    folder.write(MANIFEST + PARTIAL, b"An export is writing this folder, or did not finish.\n")
-    folder.remove(MANIFEST)
-    _write(folder, ENTITIES, _entity_rows(opened, trained))
-    _write(folder, RELATIONS, _relation_rows(opened, trained.relations))
+    opened, output = Run(run), OutputFolder(out, "export", last=MANIFEST, recognise=_export_without_receipt)
+    trained = Trained(opened, Team(), "cpu")
+    for warning in trained.warnings:
+        logger.warning(warning)
     model, has = trained.model, {"complex": trained.model.is_complex, "reciprocal": opened.config.model.reciprocal}
     description = {
         "model": model.name,
@@ -53,13 +59,33 @@ def export(run: Location, *, out: Location) -> dict[str, Any]:
         "notes": [note for topic, note in NOTES.items() if has.get(topic, True)],
         "settings": opened.config.model.model_dump(),
     }
-    folder.publish_manifest(MANIFEST, FORMAT, description)
-    folder.remove(MANIFEST + PARTIAL)
-    return {"out": str(folder), **description}
+    with output.replacing():
+        _write(output, ENTITIES, _entity_rows(opened, trained))
+        _write(output, RELATIONS, _relation_rows(opened, trained.relations))
+        output.write(MANIFEST, manifest_bytes(FORMAT, description))
+    return {"out": str(output.folder), **description}
 
 
-def _is_export(folder: Folder, held: set[str]) -> bool:
-    return MANIFEST + PARTIAL in held or (MANIFEST in held and b'"formula"' in folder.read(MANIFEST))
+def _export_without_receipt(folder: Folder) -> list[str]:
+    """The files of an export by 0.2.0 or 0.3.0, if the manifest has exactly its keys and the tables their sizes."""
+    try:
+        manifest = folder.read_manifest(MANIFEST, FORMAT)
+        is_export = manifest.keys() == {
+            "format",
+            "model",
+            "epoch",
+            "entities",
+            "relations",
+            "formula",
+            "notes",
+            "settings",
+        }
+        for name in (ENTITIES, RELATIONS):
+            with folder.parquet(name) as file:
+                is_export &= file.metadata.num_rows == manifest.get(name.removesuffix(".parquet"))
+    except KgdistError:
+        return []
+    return [ENTITIES, RELATIONS, MANIFEST] if is_export else []
 
 
 def _entity_rows(run: Run, trained: Trained) -> Iterator[pa.Table]:
@@ -113,10 +139,10 @@ def _nested(array: np.ndarray) -> pa.Array:
     return values
 
 
-def _write(folder: Folder, name: str, tables: Iterator[pa.Table]) -> None:
+def _write(output: OutputFolder, name: str, tables: Iterator[pa.Table]) -> None:
     first = next(tables)
     with (
-        folder.create(name) as file,
+        output.create(name) as file,
         pq.ParquetWriter(
             file, first.schema, use_dictionary=["type"], compression="none", write_statistics=False
         ) as writer,

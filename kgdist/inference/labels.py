@@ -18,20 +18,27 @@ COLUMNS = ("label", "name", "type")
 
 
 class Labels:
-    def __init__(self, folder: Folder, name: str, size: int) -> None:
-        self._folder, self._name, self._is_kept = folder, name, size <= KEPT_ROWS
+    """Looks up one vocabulary. The `untrained` ids have only their random first vectors, and are refused."""
+
+    def __init__(self, folder: Folder, name: str, size: int, untrained: np.ndarray) -> None:
+        self._folder, self._name, self._is_kept, self.untrained = folder, name, size <= KEPT_ROWS, untrained
 
     def ids(self, labels: pa.Array, origin: str = "") -> np.ndarray:
         if self._is_kept:
             ids = np.array([self._index.get(label, NONE) for label in labels.to_pylist()], dtype=np.int32)
         else:
             ids = vocabulary.find_ids(self._folder, self._name, labels)
+        kind, place = "entity" if self._name == ENTITIES else "relation", origin and f" in {origin}"
         if len(missing := labels.filter(ids == NONE).unique()):
-            label, kind = missing[0].as_py(), "entity" if self._name == ENTITIES else "relation"
+            label = missing[0].as_py()
             nearest = ", ".join(self._nearest(label))
             more = f" {len(missing) - 1:,} more are unknown." if len(missing) > 1 else ""
+            raise KgdistError(f"Unknown {kind} {label[:200]!r}{place}. The nearest are {nearest}.{more}")
+        if len(unseen := labels.filter(np.isin(ids, self.untrained)).unique()):
+            more = f" So are {len(unseen) - 1:,} more." if len(unseen) > 1 else ""
             raise KgdistError(
-                f"Unknown {kind} {label[:200]!r}{origin and ' in '}{origin}. The nearest are {nearest}.{more}"
+                f"The {kind} {unseen[0].as_py()[:200]!r}{place} is in no training triple, so the run has learned "
+                f"nothing about it.{more}"
             )
         return ids
 

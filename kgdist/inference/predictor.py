@@ -1,5 +1,6 @@
 """A trained model that answers by label."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,20 +12,22 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from kgdist import machine
-from kgdist.data.dataset import COLUMNS, ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples
+from kgdist.data.dataset import COLUMNS, ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
 from kgdist.data.partitions import Partitions
 from kgdist.data.sources import Source, source_name
 from kgdist.distributed.shards import EntityShards
 from kgdist.distributed.team import Team
-from kgdist.errors import KgdistError, require_positive, unknown
+from kgdist.errors import KgdistError, require_positive, require_text, unknown
 from kgdist.evaluation.questions import Questions, ask, find_known_answers
 from kgdist.evaluation.scoring import apply, score_triples
 from kgdist.evaluation.trained import Graph, Trained
 from kgdist.inference.labels import Labels
 from kgdist.inference.reading import read_queries, read_triples
-from kgdist.inference.search import blocks, model_scorer, search
-from kgdist.kernels.cpu.membership import TripleSet
+from kgdist.inference.search import Exclusions, blocks, model_scorer, search
+from kgdist.isolation import torch_defaults
+from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.spec import NONE, KnownAnswers, Side, Tables
+from kgdist.runs import answer_types
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 
@@ -32,26 +35,32 @@ Answer = dict[str, Any]
 
 MOST_KEPT_BYTES = 1 << 28
 
+logger = logging.getLogger(__name__)
+
 
 class Predictor:
     """A run's best epoch, on the CPU. A small entity table stays in memory. A large one is read again, a partition
     at a time, for each batch of questions.
 
-    `data` is a dataset to take known facts from, by default the run's own.
+    `data` is a dataset to take known facts from as well, or the run's own after a move.
     """
 
+    @torch_defaults()
     def __init__(self, run: Location, *, data: Location | None = None) -> None:
         self.run, self._data = Run(run), data
         trained, count = Trained(self.run, Team(), "cpu"), self.run.partitions.entities
         self._model, self._relations, self._shards = trained.model, trained.relations, trained.shards
-        self._entities = Labels(self.run.folder, ENTITIES, count)
-        self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations)
+        self._entities = Labels(self.run.folder, ENTITIES, count, self.run.untrained(ENTITIES))
+        self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations, self.run.untrained(RELATIONS))
+        for warning in trained.warnings:
+            logger.warning(warning)
         row_bytes = sum(4 * table.shape[1:].numel() for table in self._shards.arena.values())
         if count * row_bytes <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
             whole = self._shards.gather(np.arange(count))
             empty = {name: table[:0] for name, table in whole.items()}
             self._shards = EntityShards(Team(), Partitions(count, 1), lambda _: whole, empty, self._shards.device)
 
+    @torch_defaults()
     def predict(
         self,
         *,
@@ -69,15 +78,15 @@ class Predictor:
 
         `queries` is a source of many such questions, and each then comes back with its `answers`.
         `exclude_known` leaves out the facts of train, valid and test. `of_type` admits only entities of that type.
+        Without it, a run trained with `negatives.by_type` admits the types that the relation has in train.
         """
         require_positive(top=top)
         given = [head, relation, tail]
         if given.count(None) != (1 if queries is None else 3):
             raise KgdistError("Give two of --head, --relation and --tail, or else --queries.")
         if queries is None:
-            table = pa.table(
-                [pa.array([None if v is None else str(v)], pa.large_string()) for v in given], names=COLUMNS
-            )
+            labels = (v if v is None else require_text(f"--{k}", str(v)) for k, v in zip(COLUMNS, given, strict=True))
+            table = pa.table([pa.array([label], pa.large_string()) for label in labels], names=COLUMNS)
         else:
             table = read_queries(queries, header)
         triples = self._ids(table, "" if queries is None else source_name(queries, "the queries"))
@@ -96,6 +105,7 @@ class Predictor:
             return answers[0]
         return [row | {"answers": found} for row, found in zip(table.to_pylist(), answers, strict=True)]
 
+    @torch_defaults()
     def score(
         self, triples: Source, *, columns: str | Sequence[str | int] | None = None, header: bool | None = None
     ) -> list[Answer]:
@@ -104,6 +114,7 @@ class Predictor:
         scores = self._score(self._ids(table, source_name(triples, "the triples")))
         return table.append_column("score", pa.array(scores, pa.float64())).to_pylist()
 
+    @torch_defaults()
     def neighbors(
         self, entity: str, *, top: int = 10, metric: str = "cosine", of_type: str | None = None
     ) -> list[Answer]:
@@ -111,7 +122,7 @@ class Predictor:
         require_positive(top=top)
         if metric not in ("cosine", "l2"):
             raise unknown("metric", metric, ("cosine", "l2"))
-        ids = self._entities.ids(pa.array([str(entity)]))
+        ids = self._entities.ids(pa.array([require_text("The entity", str(entity))]))
         vector = self._shards.gather(ids)["vector"]
 
         def scorer(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -121,25 +132,25 @@ class Predictor:
             )
             yield np.zeros(1, dtype=int), scores
 
-        itself = KnownAnswers(np.zeros(1, dtype=int), np.ones(1, dtype=int), ids)
-        found = search(
-            self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), itself, self._eligible(of_type)
-        )
+        exclusions = self._of_type(Exclusions(ids, self._entities.untrained), of_type)
+        found = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions)
         return _answers("entity", self._entities, *found)[0]
 
     def _ends_for(self, triples: Triples, top: int, exclude_known: bool, of_type: str | None) -> list[list[Answer]]:
         for_head, count = triples[:, HEAD] == NONE, len(triples)
         side = torch.from_numpy(np.where(for_head, np.int32(Side.HEAD), np.int32(Side.TAIL)))
         questions = ask(torch.from_numpy(triples), side, self.run.relations, self._model.config.reciprocal)
-        barred = KnownAnswers(*np.zeros((3, count), dtype=int))
+        own = np.where(self._has_loops[triples[:, RELATION]], NONE, questions.known.numpy())
+        exclusions = self._of_type(Exclusions(own, self._entities.untrained), of_type)
+        if of_type is None and self.run.config.negatives.by_type:
+            seen = self._answer_types[triples[:, RELATION], for_head.astype(int)]
+            exclusions = exclusions._replace(types=self._types, is_allowed=seen | ~seen.any(axis=1, keepdims=True))
         if exclude_known:
-            both = find_known_answers(triples, self._facts(), self.run.relations)
-            own = np.arange(count) + count * for_head
-            barred = KnownAnswers(both.start[own], both.stop[own], both.entities)
+            both = find_known_answers(triples, self._graph.facts(), self.run.relations)
+            places = np.arange(count) + count * for_head
+            exclusions = exclusions._replace(known=KnownAnswers(both.start[places], both.stop[places], both.entities))
         scorer = model_scorer(self._model, self._relations, self._shards.gather(questions.known.numpy()), questions)
-        ids, scores = search(
-            self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), barred, self._eligible(of_type)
-        )
+        ids, scores = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions)
         self._rescore(questions, ids, scores)
         return _answers("entity", self._entities, ids, scores)
 
@@ -159,9 +170,8 @@ class Predictor:
             triples[:, RELATION] = np.arange(len(triples)) % count
             scores = self._score(triples)
             if exclude_known:
-                asked = TripleSet(triples)
-                known = TripleSet(np.concatenate([facts[asked.contains(facts)] for facts in self._facts()]))
-                scores[known.contains(triples)] = -np.inf
+                scores[is_among(triples, self._graph.facts())] = -np.inf
+            scores.reshape(-1, count)[:, self._relation_labels.untrained] = -np.inf
             best, ids = torch.from_numpy(scores).view(-1, count).topk(min(top, count))
             answers += _answers("relation", self._relation_labels, ids.numpy(), best.numpy())
         return answers
@@ -178,20 +188,32 @@ class Predictor:
             triples[row, np.array(columns)[column]] = labels.ids(given.drop_null(), origin)
         return triples
 
-    def _facts(self) -> Iterator[Triples]:
-        return self._graph.facts(*SPLITS)
-
-    def _eligible(self, of_type: str | None) -> np.ndarray | None:
+    def _of_type(self, exclusions: Exclusions, of_type: str | None) -> Exclusions:
         if of_type is None:
-            return None
+            return exclusions
         self.run.require_types()
         if of_type not in self.run.types:
             raise unknown("type", of_type, self.run.types)
-        return self._types == self.run.types.index(of_type)
+        is_allowed = np.arange(len(self.run.types) + 1) == self.run.types.index(of_type)
+        return exclusions._replace(types=self._types, is_allowed=np.tile(is_allowed, (len(exclusions.own), 1)))
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(self.run, self._data)
+        for warning in (graph := Graph(self.run, self._data)).warnings:
+            logger.warning(warning)
+        return graph
+
+    @cached_property
+    def _has_loops(self) -> np.ndarray:
+        """[relations] whether train has an entity in that relation with itself."""
+        return read_table(self.run.folder, RELATIONS, "loops")["loops"].to_numpy() > 0
+
+    @cached_property
+    def _answer_types(self) -> np.ndarray:
+        sizes = self.run.relations, len(self.run.types)
+        if self.run.folder.has(answer_types.FILE):
+            return answer_types.read(self.run.folder, *sizes)
+        return answer_types.find(self._graph.training_triples(), self._types, *sizes)  # a run of format 2
 
     @cached_property
     def _types(self) -> np.ndarray:

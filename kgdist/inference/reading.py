@@ -18,35 +18,37 @@ ASKED = "?"
 def read_triples(source: Source, columns: str | Sequence[str | int] | None, header: bool | None) -> pa.Table:
     """A fourth column of 1 and -1 is allowed, so that a test file can be scored as it is."""
     options, tables = ReadOptions(parse_columns(columns), header, has_truth=True), []
-    for part in open_source("triples", source, options):
-        positions = choose_columns(part.origin, part.first_row, part.is_header, options)
-        tables += [table.select(COLUMNS) for table in check_rows(part.read(positions), options)]
+    with open_source("triples", source, options) as parts:
+        for part in parts:
+            positions = choose_columns(part.origin, part.first_row, part.is_header, options)
+            tables += [table.select(COLUMNS) for table in check_rows(part.read(positions), options)]
     return _joined(tables, source, "triples")
 
 
 def read_queries(source: Source, header: bool | None) -> pa.Table:
     """Null marks what is asked for. In the source that is `?`, an empty field, or a column that the header lacks."""
     options, tables = ReadOptions(header=header, fewest_columns=2), []
-    for part in open_source("queries", source, options):
-        width = len(part.first_row)
-        named = [max(find_column(name, part.first_row, width) for name in usual) for usual in USUAL_NAMES]
-        if part.is_header and named.count(-1) == 1 and width == 2:
-            positions = named
-        elif width == 2:
-            raise KgdistError(
-                f"{part.origin} has two columns. Head them with two of head, relation and tail, or put {ASKED} where "
-                "the answer belongs."
-            )
-        else:
-            positions = choose_columns(part.origin, part.first_row, part.is_header, options)
-        for columns, place in part.read([position for position in positions if position >= 0]):
-            texts = (as_text(column, place) for column in columns)
-            labels = [pa.nulls(len(columns[0]), pa.large_string()) if p < 0 else next(texts) for p in positions]
-            labels = [pc.if_else(pc.is_in(text, pa.array(["", ASKED])), None, text) for text in labels]
-            gaps = np.sum([text.is_null().to_numpy(zero_copy_only=False) for text in labels], axis=0)
-            if len(wrong := np.flatnonzero((gaps != 1) & (gaps != 3))):
-                raise KgdistError(f"{place(int(wrong[0]))}: a query needs two labels, and {ASKED} for the third.")
-            tables.append(pa.table(labels, names=COLUMNS).filter(gaps == 1))
+    with open_source("queries", source, options) as parts:
+        for part in parts:
+            width = len(part.first_row)
+            named = [max(find_column(name, part.first_row, width) for name in usual) for usual in USUAL_NAMES]
+            if part.is_header and named.count(-1) == 1 and width == 2:
+                positions = named
+            elif width == 2:
+                raise KgdistError(
+                    f"{part.origin} has two columns. Head them with two of head, relation and tail, or put {ASKED} where "
+                    "the answer belongs."
+                )
+            else:
+                positions = choose_columns(part.origin, part.first_row, part.is_header, options)
+            for columns, place in part.read([position for position in positions if position >= 0]):
+                texts = (as_text(column, place) for column in columns)
+                labels = [pa.nulls(len(columns[0]), pa.large_string()) if p < 0 else next(texts) for p in positions]
+                labels = [pc.if_else(pc.is_in(text, pa.array(["", ASKED])), None, text) for text in labels]
+                gaps = np.sum([text.is_null().to_numpy(zero_copy_only=False) for text in labels], axis=0)
+                if len(wrong := np.flatnonzero((gaps != 1) & (gaps != 3))):
+                    raise KgdistError(f"{place(int(wrong[0]))}: a query needs two labels, and {ASKED} for the third.")
+                tables.append(pa.table(labels, names=COLUMNS).filter(gaps == 1))
     return _joined(tables, source, "queries")
 
 

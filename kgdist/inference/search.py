@@ -1,6 +1,7 @@
 """The best candidates for some questions, in one pass over the entities."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -55,26 +56,44 @@ def model_scorer(model: Model, relations: Tables, known: Tables, questions: Ques
     return by_products if isinstance(formula, Formula) else by_score
 
 
+class Exclusions(NamedTuple):
+    """The entities that may not answer each of n questions."""
+
+    own: np.ndarray  # [n] one entity each, or NONE
+    everywhere: np.ndarray  # ascending ids that answer no question
+    known: KnownAnswers | None = None
+    types: np.ndarray | None = None  # [entities], if only some types may answer
+    is_allowed: np.ndarray | None = None  # bool [n, types + 1]
+
+    def apply(self, scores: np.ndarray, block: np.ndarray, first: int) -> None:
+        """Set their scores to -inf, among those [b, m] of some questions [b] for the entities from `first` on."""
+        stop, rows, ids = first + scores.shape[1], np.arange(len(block)), self.own[block]
+        if self.known:
+            start, lengths = self.known.start[block], self.known.stop[block] - self.known.start[block]
+            rows = np.concatenate([rows, np.repeat(rows, lengths)])
+            ids = np.concatenate([ids, self.known.entities[concatenated_ranges(start, lengths)]])
+        is_here = (ids >= first) & (ids < stop)
+        scores[rows[is_here], ids[is_here] - first] = -np.inf
+        scores[:, self.everywhere[slice(*self.everywhere.searchsorted([first, stop]))] - first] = -np.inf
+        if self.types is not None and self.is_allowed is not None:
+            scores[~self.is_allowed[block][:, self.types[first:stop]]] = -np.inf
+
+
 def search(
-    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, top: int, barred: KnownAnswers, eligible: np.ndarray | None
+    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, top: int, exclusions: Exclusions
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids and scores [n, top] of each question's best entities, best first, and -inf where they run out.
 
-    `pieces` are the entities' tables, each with its first id. Only those `eligible` [entities] and not `barred` count.
+    `pieces` are the entities' tables, each with its first id.
     """
-    best = torch.full((len(barred.start), top), -torch.inf)
+    best = torch.full((len(exclusions.own), top), -torch.inf)
     ids = torch.zeros(best.shape, dtype=torch.int64)
     for first, candidates in pieces:
         count = len(candidates["vector"])
         for block, scores in scorer(candidates):
             if not scores.sum().isfinite():
                 raise KgdistError(NOT_FINITE)
-            lengths = barred.stop[block] - barred.start[block]
-            columns = barred.entities[concatenated_ranges(barred.start[block], lengths)] - first
-            is_here = (columns >= 0) & (columns < count)
-            scores.numpy()[np.repeat(np.arange(len(block)), lengths)[is_here], columns[is_here]] = -np.inf
-            if eligible is not None:
-                scores.numpy()[:, ~eligible[first : first + count]] = -np.inf
+            exclusions.apply(scores.numpy(), block, first)
             own, places = scores.topk(min(top, count))
             best[block], kept = torch.cat([best[block], own], dim=1).topk(top)
             ids[block] = torch.cat([ids[block], places + first], dim=1).gather(1, kept)

@@ -114,4 +114,4 @@ def find_second_meaning(sample: Sample, epoch: int, rng: np.random.Generator) ->
 
 def _has_hub(ids: np.ndarray) -> bool:
     """A cloud in which many pairs [n, 2] have one entity is that entity's neighbourhood, and no meaning."""
-    return np.unique(ids, return_counts=True)[1].max() > LARGEST_HUB * len(ids)
+    return bool(np.unique(ids, return_counts=True)[1].max() > LARGEST_HUB * len(ids))

@@ -7,43 +7,45 @@ from typing import Any
 import jinja2
 
 from kgdist.data.dataset import SPLITS
-from kgdist.errors import KgdistError, require_positive
+from kgdist.errors import require_positive
 from kgdist.evaluation.api import evaluate
 from kgdist.evaluation.meanings import Meanings
 from kgdist.evaluation.trained import Graph
+from kgdist.isolation import torch_defaults
 from kgdist.reporting.figures import COLOURS, curves, offset_plot
 from kgdist.runs.run import Run
-from kgdist.storage import Folder, Location
+from kgdist.storage import Location
+from kgdist.storage.outputs import OutputPage
 
 MOST_POINTS, FEWEST_POINTS, POINTS_IN_ALL = 600, 60, 150_000
 
 
+@torch_defaults()
 def report(run: Location, *, out: Location, data: Location | None = None, limit: int = 20_000) -> dict[str, Any]:
     """Write one HTML page that needs no other file. It ranks at most `limit` triples, of test or else of valid."""
     require_positive(limit=limit)
-    opened, target = Run(run), Folder(out)
-    if not target.root.lower().endswith((".html", ".htm")):
-        raise KgdistError(f"--out must name an .html file, and is {target}.")
+    opened, target = Run(run), OutputPage(out)
     graph, summary = Graph(opened, data), opened.summary()
     split = next((name for name in reversed(SPLITS[1:]) if graph.dataset.triples[name]), None)
     meanings = Meanings(opened, graph, min(MOST_POINTS, max(FEWEST_POINTS, POINTS_IN_ALL // opened.relations)))
     relations = meanings.describe(examples=3)
     for relation, (offsets, membership) in zip(relations, meanings.offsets(), strict=True):
         relation["plot"] = offset_plot(offsets, membership)
+    metrics = evaluate(run, data=data, split=split, limit=limit) if split else {}
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"count": "{:,.0f}".format, "share": "{:.3f}".format}
     page = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
-        title=posixpath.basename(opened.folder.root),
+        title=posixpath.basename(str(opened.folder)),
         run=opened,
         summary=summary,
         triples=graph.dataset.triples,
         curves=curves(summary["history"]),
-        metrics=split and evaluate(run, data=data, split=split, limit=limit, typed=opened.config.negatives.by_type),
+        metrics=metrics,
         relations=sorted(relations, key=lambda relation: -relation["triples"]),
         colours=COLOURS,
     )
-    parent, _, name = target.url.rpartition("/")
-    Folder(parent or "/").write(name, page.encode())
-    return {"out": str(target), "relations": len(relations), "split": split}
+    target.write(page.encode(errors="backslashreplace"))
+    found = {key: metrics[key] for key in ("trained_on", "warnings") if metrics}
+    return {"out": str(target), "relations": len(relations), "split": split, **found}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from kgdist.config import ValidationConfig
+
 Epoch = dict[str, Any]
 History = list[Epoch]
 
@@ -30,9 +32,17 @@ def validations_without_gain(history: History, metric: str) -> int:
     return sum(epoch["epoch"] > best["epoch"] for epoch in _regular_validations(history)) if best else 0
 
 
-def chosen_epoch(history: History, metric: str | None) -> Epoch:
-    """The epoch whose parameters are the run's result. With no metric, that is the last."""
-    last = history[-1]
-    if metric is None or (best := best_validated(history, metric)) is None:
-        return last
-    return last if "valid" in last and last["valid"][metric] > best["valid"][metric] else best
+def has_stopped_early(history: History, rule: ValidationConfig) -> bool:
+    """Whether the run has gone too long without a gain on valid."""
+    return bool(rule.every) and 0 < rule.patience <= validations_without_gain(history, rule.metric)
+
+
+def chosen_epoch(history: History, metric: str, before: str | None) -> Epoch:
+    """The epoch whose parameters are the run's result, given the name of the one that was, an epoch ago.
+
+    That is the best on valid. Only a run that has never been validated takes its last.
+    """
+    last, best = history[-1], best_validated(history, metric)
+    if "valid" in last:
+        return last if best is None or last["valid"][metric] > best["valid"][metric] else best
+    return next((epoch for epoch in history if epoch_name(epoch) == before and "valid" in epoch), best or last)

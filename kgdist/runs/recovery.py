@@ -1,14 +1,39 @@
-"""Finds the checkpoint to resume from."""
+"""Finds the checkpoint to resume from, or to read."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from kgdist.distributed.team import Team
+import tenacity
+
+from kgdist.distributed.team import Team, raise_first_cause
 from kgdist.errors import Damaged, KgdistError
-from kgdist.runs.checkpoint import Checkpoint
+from kgdist.runs.checkpoint import RELATIONS, Checkpoint, Pruned, entity_file
 from kgdist.runs.run import Run
 
 READERS = 4
+ATTEMPTS = 20
+
+
+def open_result(run: Run, team: Team, any_stage: bool = False) -> Checkpoint:
+    """The run's chosen checkpoint. All workers call this together.
+
+    A job that is training the run may prune it at any moment, so each worker then reads a copy of its own files.
+    """
+    own = [RELATIONS, *map(entity_file, range(team.rank, run.partitions.count, team.size))]
+
+    def attempt() -> Checkpoint:
+        chosen, may_go = team.lead(lambda: (run.chosen(any_stage), run.is_being_trained()))
+        failure = None
+        try:
+            if may_go:
+                chosen.keep_copy(own)
+        except Pruned as error:
+            failure = error
+        team.decide(failure, raise_first_cause)
+        return chosen
+
+    retry = tenacity.retry_if_exception_type(Pruned)
+    return tenacity.Retrying(retry=retry, stop=tenacity.stop_after_attempt(ATTEMPTS), reraise=True)(attempt)
 
 
 def last_whole_checkpoint(run: Run, team: Team, say: Callable[[str], None]) -> Checkpoint | None:

@@ -9,15 +9,14 @@ from functools import partial
 
 import safetensors.torch
 
-from kgdist.distributed.shelf import scratch_folder
 from kgdist.distributed.team import Team
 from kgdist.kernels.spec import Tables
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Within
 from kgdist.runs.history import History
-from kgdist.runs.lease import Lease
 from kgdist.runs.run import Run
-from kgdist.storage import Folder
+from kgdist.storage import Folder, scratch_folder
+from kgdist.storage.lease import Lease
 
 BUFFER_BYTES = 1 << 26  # of files that wait in memory for their turn
 WRITERS = 4
@@ -133,7 +132,7 @@ class Saver:
         if content is None:
             assert self._spill is not None
             content = self._spill.read(file)
-            self._spill.remove(file)
+            self._spill.remove_file(file)
         self._lease.check()
         folder.write(file, content)
 

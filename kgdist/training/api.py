@@ -1,28 +1,35 @@
 """`kgdist train`."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from kgdist.config import Config, Settings, flatten, read_settings
+from kgdist.config import Config, Settings, flatten
+from kgdist.config_files import read_settings
 from kgdist.data import dataset as layout
 from kgdist.data.dataset import Dataset
 from kgdist.distributed.launch import launch
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
+from kgdist.isolation import torch_defaults
 from kgdist.models import configure
-from kgdist.runs import lease
-from kgdist.runs.run import DATASET, MANIFEST, Run
-from kgdist.storage import Folder, Location
+from kgdist.runs.run import DATASET, MACHINE_SETTINGS, MANIFEST, Run
+from kgdist.storage import Folder, Location, lease, masked, reading
+from kgdist.storage.folder import is_litter
+from kgdist.storage.remote import WebFileSystem
 from kgdist.training.job import run_training
 from kgdist.training.warm import require_same_model
 
 # What a warm start does not take over from the older run: how long, where and from what that one trained.
-_NOT_INHERITED = ("epochs", "workers", "threads", "device", "kernels", "memory.", "warm.", "timeout", "tensorboard")
+_NOT_INHERITED = (*MACHINE_SETTINGS, "epochs", "warm.", "timeout", "tensorboard")
+
+logger = logging.getLogger(__name__)
 
 
+@torch_defaults()
 def train(
     config: Location | None = None,
     *,
@@ -44,25 +51,29 @@ def train(
     `data` is a dataset, or any source of `import_triples`, which is then imported into the run with `columns`
     and `header`. `init_from` is an older run to start from, label by label.
     The named arguments override `settings` (nested or dotted keys), which override the YAML file `config`, which
-    overrides the older run's settings or the model's defaults. Returns the run's `history`, the `best` epoch in
-    it, which is kept, and the `warm_start` counts if there was one.
+    overrides the settings of the run that is resumed or started from, or else the model's defaults.
+    Returns the run's `history`, the `best` epoch in it, which is kept, how many valid and test triples were
+    `trained_on`, and the `warm_start` counts if there was one.
     """
     named = {"model.name": model, "model.dim": dim, "epochs": epochs, "workers": workers, "seed": seed}
     given = gather_settings(config, settings, named | {"warm.run": init_from and os.fspath(init_from)})
     folder = Folder(out)
-    if given.get("warm.run"):
-        given = _inherit(given, folder)
+    given = _over_stored_settings(given, folder)
     if not _is_dataset(data):
         work = partial(_import_and_train, given, data, {"columns": columns, "header": header}, folder, verbose)
-        return launch(work, resolve_config(given, None))
-    if columns is not None or header is not None:
-        raise KgdistError(f"--columns and --header are for files of triples, and {data} is a dataset.")
-    resolved = resolve_config(given, dataset := Dataset(data))
-    return launch(partial(run_training, resolved, dataset, folder, verbose), resolved)
+        result = launch(work, resolve_config(given, None))
+    elif columns is not None or header is not None:
+        raise KgdistError(f"--columns and --header are for files of triples, and {masked(data)} is a dataset.")
+    else:
+        resolved = resolve_config(given, dataset := Dataset(data))
+        result = launch(partial(run_training, resolved, dataset, folder, verbose), resolved)
+    for warning in result["warnings"]:
+        logger.warning(warning)
+    return result
 
 
 def gather_settings(config: Location | None, settings: Mapping[str, Any] | None, named: Settings) -> Settings:
-    given = (read_settings(config) if config else {}) | flatten(settings or {})
+    given = (read_settings(config) if config else {}) | dict(flatten(settings or {}))
     return given | {key: value for key, value in named.items() if value is not None}
 
 
@@ -77,18 +88,22 @@ def resolve_config(given: Settings, dataset: Dataset | None) -> Config:
     return config
 
 
-def _inherit(given: Settings, out: Folder) -> Settings:
-    """The older run's settings under the given ones. A run that has begun no longer needs the older one."""
-    older = Folder(str(given["warm.run"]))
-    if older.url == out.url:
-        raise KgdistError("--init-from and --out are the same folder. A warm start makes a new run.")
-    has_begun = out.has(MANIFEST) and Run(out.url).has_checkpoints()
-    source = Run(out.url if has_begun else older.url)
-    inherited = {key: value for key, value in source.config.settings().items() if not key.startswith(_NOT_INHERITED)}
-    settings = inherited | given | {"warm.run": older.url}
-    if not has_begun:
-        require_same_model(source, configure(settings))
-    return settings
+def _over_stored_settings(given: Settings, out: Folder) -> Settings:
+    """The given settings, over those of the run that is resumed or else of the one that a warm start is from."""
+    if given.get("warm.run"):
+        given = given | {"warm.run": (older := Folder(str(given["warm.run"]))).url}
+        if older.url == out.url:
+            raise KgdistError("--init-from and --out are the same folder. A warm start makes a new run.")
+    if out.has(MANIFEST) and (run := Run(out.url)).has_checkpoints():
+        return _settings_of(run, but=MACHINE_SETTINGS) | given
+    if given.get("warm.run"):
+        given = _settings_of(run := Run(given["warm.run"]), but=_NOT_INHERITED) | given
+        require_same_model(run, configure(given))
+    return given
+
+
+def _settings_of(run: Run, but: tuple[str, ...]) -> Settings:
+    return {key: value for key, value in run.config.settings().items() if not key.startswith(but)}
 
 
 def _is_dataset(data: Any) -> bool:
@@ -96,9 +111,19 @@ def _is_dataset(data: Any) -> bool:
     if not isinstance(data, str | os.PathLike):
         return False
     folder = Folder(data)
-    if folder.fs.isdir(folder.root):
-        return any(map(folder.has, (layout.MANIFEST, layout.INCOMPLETE, MANIFEST))) or not folder.names()
-    return not (folder.fs.isfile(folder.root) or folder.fs.glob(folder.root))
+    with reading(data):
+        if folder.fs.isfile(folder.root):  # or a web server's index page
+            return isinstance(folder.fs, WebFileSystem) and _serves_manifest(folder)
+        if folder.has(layout.MANIFEST) or folder.has(MANIFEST):
+            return True
+        return all(map(is_litter, folder.names())) if folder.fs.isdir(folder.root) else not folder.fs.glob(folder.root)
+
+
+def _serves_manifest(folder: Folder) -> bool:
+    try:
+        return folder.has(layout.MANIFEST)
+    except KgdistError:  # a signed address is good for its own file alone
+        return False
 
 
 def _import_and_train(

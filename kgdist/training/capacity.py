@@ -20,6 +20,7 @@ from kgdist.runs.saver import BUFFER_BYTES
 MB = 2**20
 # Measured: Python with torch, Numba and Arrow loaded; Ray's client in the leader; Ray's own processes.
 PROGRAM, RAY_CLIENT, RAY = 450 * MB, 60 * MB, 600 * MB
+CUDA_LIBRARIES = 340 * MB  # measured: what a CUDA build of torch loads, even with no GPU
 CUDA_ON_HOST, CUDA_ON_DEVICE = 1500 * MB, 1000 * MB  # not measured
 USABLE = 0.9  # of a machine's memory
 
@@ -66,8 +67,9 @@ class Needs:
         """One worker's peak, by what it is for."""
         in_arena, waiting = self._entities(placement)
         loading, resident = self._round(placement.order)
+        cuda = CUDA_ON_HOST if self.on_gpu else CUDA_LIBRARIES * bool(torch.version.cuda)
         return {
-            "program": PROGRAM + RAY_CLIENT * (self.workers > 1) + CUDA_ON_HOST * self.on_gpu,
+            "program": PROGRAM + RAY_CLIENT * (self.workers > 1) + cuda,
             "entities": waiting * (placement.shelf == "host") + (0 if self.on_gpu else in_arena),
             "relations": self.relations * (4 if self.workers == 1 else 4 + 2 * self.workers),
             "triples": self.triples * placement.keeps_triples + loading + (0 if self.on_gpu else resident),

@@ -1,27 +1,21 @@
 """Stages, epochs, validation and checkpoints."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from statistics import fmean
 
-from kgdist.config import Config
 from kgdist.kernels.spec import Tables
 from kgdist.models.base import Stage
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Checkpoint, Within
-from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, validations_without_gain
+from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, has_stopped_early
 from kgdist.runs.saver import Saver
 from kgdist.training.progress import Progress
 from kgdist.training.trainer import Diverged, Tally, Trainer
 from kgdist.training.validation import Validator
 
 TIMED_PHASES = ("training", "loading", "exchange", "actor", "waiting")
-
-
-def is_stale(config: Config, history: History) -> bool:
-    rule = config.validation
-    return bool(rule.every) and 0 < rule.patience <= validations_without_gain(history, rule.metric)
 
 
 class Loop:
@@ -36,7 +30,7 @@ class Loop:
         self._validates = bool(self._config.validation.every and trainer.dataset.triples["valid"])
         self._chosen: str | None = None
 
-    def run(self, epochs: list[tuple[int, int]], start: Checkpoint | None) -> None:
+    def run(self, epochs: Iterable[tuple[int, int]], start: Checkpoint | None) -> None:
         """Train these epochs, each given with its stage's index, unless the run stops early."""
         self._chosen, tally = start.chosen if start else None, self._resumed_tally(start)
         try:
@@ -44,7 +38,7 @@ class Loop:
                 with self._team.phase(f"{self._stages[index].model.name} epoch {epoch}"):
                     self._step(index, epoch, tally)
                 tally = None
-                if is_stale(self._config, self._history):
+                if has_stopped_early(self._history, self._config.validation):
                     break
         except Diverged:
             self._saver.finish()
@@ -71,9 +65,14 @@ class Loop:
                     record["valid"] = self._validator.measure(stage.model)
                 record |= {} if is_regular else {"extra_validation": True}
 
-        chosen = chosen_epoch(history, self._config.validation.metric if self._validates else None)
+        chosen = chosen_epoch(history, self._config.validation.metric, self._chosen)
         is_best = "valid" in record and chosen is record
-        if is_last or is_best or epoch % self._config.checkpoint.every == 0 or is_stale(self._config, history):
+        if (
+            is_last
+            or is_best
+            or epoch % self._config.checkpoint.every == 0
+            or has_stopped_early(history, self._config.validation)
+        ):
             self._chosen = epoch_name(chosen)
             self._saver.save(epoch_name(record), self._files(), history, self._chosen)
         self._saver.record(history)

@@ -10,6 +10,7 @@ import torch
 
 from kgdist.data.dataset import Dataset
 from kgdist.distributed.schedule import largest_group, plan_epoch
+from kgdist.isolation import torch_defaults
 from kgdist.models import build_model
 from kgdist.models.base import Model
 from kgdist.storage import Location
@@ -19,6 +20,7 @@ from kgdist.training.capacity import MB, RAY, USABLE, Needs, Placement, Room, pl
 KEPT_CHECKPOINTS = 4  # the best, the two latest and the one being written
 
 
+@torch_defaults()
 def plan(
     config: Location | None = None,
     *,

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich import progress
-from rich.console import Console
-
+from kgdist.isolation import keeping_random_state
 from kgdist.runs.history import TITLES, Epoch
+
+with keeping_random_state():  # rich draws a number when it is imported
+    from rich import progress
+    from rich.console import Console
 
 
 @contextmanager

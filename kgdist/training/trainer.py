@@ -112,7 +112,8 @@ class Trainer:
         if not self.team.sum(torch.tensor(total, dtype=torch.float64)).isfinite():
             raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the parameters are NaN or infinite. "
-                f"Start again with an optimizer.learning_rate below {self.config.optimizer.learning_rate:g}."
+                f"Start again, in a new folder, with an optimizer.learning_rate "
+                f"below {self.config.optimizer.learning_rate:g}."
             )
 
     def _train_span(

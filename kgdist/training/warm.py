@@ -10,16 +10,17 @@ from kgdist.arrays import groups
 from kgdist.config import Config
 from kgdist.data.dataset import ENTITIES, RELATIONS
 from kgdist.data.vocabulary import translate
-from kgdist.distributed.shelf import scratch_folder
 from kgdist.distributed.team import Team
 from kgdist.errors import KgdistError
 from kgdist.kernels.spec import NONE, SHARED, Tables
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Checkpoint
-from kgdist.runs.lease import Lease
-from kgdist.runs.run import WARM_START, Run
+from kgdist.runs.recovery import open_result
+from kgdist.runs.run import WARM_START, WARM_START_FORMAT, Run
 from kgdist.runs.saver import open_saver
-from kgdist.storage import writing
+from kgdist.storage import scratch_folder, writing
+from kgdist.storage.lease import Lease
+from kgdist.training import inheritance
 from kgdist.training.origin import Fresh
 
 # Settings that decide which tables there are, or what their numbers mean.
@@ -39,25 +40,36 @@ class WarmStart:
     def __init__(self, fresh: Fresh, say: Callable[[str], None]) -> None:
         self._fresh, self._say, self._config = fresh, say, fresh.model.whole_config
         self._old = Run(str(self._config.warm.run))
-        self._source = self._old.chosen()
-        # The new id of each old one.
-        self._ids = {name: translate(self._old.folder, fresh.dataset.folder, name) for name in (ENTITIES, RELATIONS)}
+        self._source, dataset = open_result(self._old, Team()), fresh.dataset
+        self._ids, self._report = {}, {}  # the new id of each old one, and the counts, by vocabulary
+        totals = {"entities": (ENTITIES, dataset.partitions.entities), "relations": (RELATIONS, dataset.relations)}
+        for kind, (name, total) in totals.items():
+            ids, untrained = translate(self._old.folder, dataset.folder, name), self._old.untrained(name)
+            ids[untrained] = NONE  # nothing was learned about those, and they must not be frozen
+            kept, self._ids[name] = int(np.count_nonzero(ids != NONE)), ids
+            self._report[kind] = {"kept": kept, "new": total - kept, "dropped": len(ids) - len(untrained) - kept}
+        self._refuse_losses()
+
+    def _refuse_losses(self) -> None:
+        if not self._report["entities"]["kept"]:
+            raise KgdistError(f"{self._old.folder} has no entity of this graph, so there is nothing to start from.")
+        for kind, counts in self._report.items():
+            if counts["dropped"] > counts["kept"] and not self._config.warm.allow_drop:
+                raise KgdistError(
+                    f"The new data lacks {counts['dropped']:,} of the {counts['dropped'] + counts['kept']:,} {kind} of "
+                    f"{self._old.folder}, which the new run would drop. Train on the old and the new triples "
+                    "together, or add --set warm.allow_drop=true."
+                )
 
     def write(self, run: Run, lease: Lease) -> Checkpoint:
         """Give the run a checkpoint to begin with."""
-        totals = {"entities": (ENTITIES, run.partitions.entities), "relations": (RELATIONS, run.relations)}
-        report = {}
-        for kind, (name, total) in totals.items():
-            kept = int(np.count_nonzero(self._ids[name] != NONE))
-            report[kind] = {"kept": kept, "new": total - kept, "dropped": len(self._ids[name]) - kept}
-            self._say(f"{kind.title()}: " + ", ".join(f"{count:,} {what}" for what, count in report[kind].items()))
-        if not report["entities"]["kept"]:
-            raise KgdistError(f"{self._old.folder} has no entity of this graph, so there is nothing to start from.")
-
+        for kind, counts in self._report.items():
+            self._say(f"{kind.title()}: " + ", ".join(f"{count:,} {what}" for what, count in counts.items()))
+        has_all = inheritance.write(self._old, run, self._fresh.dataset, self._ids)
+        run.folder.publish_manifest(WARM_START, WARM_START_FORMAT, self._report | {"has_all_triples": has_all})
         with open_saver(run, lease, Team(), serial=-1) as saver:  # the first trained checkpoint is number 1
-            saver.save("start", self._files(), history=[])
-            run.folder.publish_manifest(WARM_START, 1, report)
-        return Checkpoint(run.checkpoints / "start")
+            saver.save(checkpoint.WARM_START, self._files(), history=[])
+        return Checkpoint(run.checkpoints / checkpoint.WARM_START)
 
     def _files(self) -> Iterator[tuple[str, Tables]]:
         yield checkpoint.RELATIONS, self._relations()

@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - network-policy.yaml
+  - service-account.yaml
 configMapGenerator:
   - name: kgdist-places
     envs: [places.env]

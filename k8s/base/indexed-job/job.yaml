@@ -15,6 +15,9 @@ spec:
       - action: Ignore
         onPodConditions:
           - {type: DisruptionTarget, status: "True"}
+      # A mistake in the command or the settings would only come back.
+      - action: FailJob
+        onExitCodes: {operator: In, values: [2]}
   template:
     metadata:
       labels: {app.kubernetes.io/part-of: kgdist}
@@ -22,13 +25,13 @@ spec:
       subdomain: kgdist-train
       restartPolicy: Never
       terminationGracePeriodSeconds: 45
-      automountServiceAccountToken: false
+      serviceAccountName: kgdist
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kgdist
-          image: kgdist:0.3.0
+          image: kgdist:0.4.0
           command: [torchrun.sh, $(NODES), "kgdist-train-0.kgdist-train:29400"]
           args: [train, /etc/kgdist/train.yaml, --data=$(DATASET), --out=$(RUN)]
           env:
@@ -42,9 +45,10 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
           envFrom:
             - configMapRef: {name: kgdist-places}
-            - secretRef: {name: kgdist-storage}
+            - secretRef: {name: kgdist-storage, optional: true}
           securityContext:
             allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/kgdist, readOnly: true}

@@ -1,3 +1,4 @@
+# Needs KubeRay 1.6.1 or later, for the token in authOptions.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -17,7 +18,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: submitter
-          image: kgdist:0.3.0
+          image: kgdist:0.4.0
           env: &ray-environment
             - {name: RAY_AUTH_MODE, value: token}
             - name: RAY_AUTH_TOKEN
@@ -36,14 +37,15 @@ spec:
       template: &template
         metadata: *metadata
         spec:
+          serviceAccountName: kgdist
           securityContext: *pod-security
           containers:
             - name: kgdist
-              image: kgdist:0.3.0
+              image: kgdist:0.4.0
               env: *ray-environment
               envFrom:
                 - configMapRef: {name: kgdist-places}
-                - secretRef: {name: kgdist-storage}
+                - secretRef: {name: kgdist-storage, optional: true}
               resources:
                 requests: {cpu: 1, memory: 4Gi}
                 limits: {memory: 4Gi}

@@ -6,10 +6,12 @@ Arithmetic is strict unless a kernel says otherwise: ranking relies on equal inp
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.core import caching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,23 +25,57 @@ _SOURCES = zlib.crc32(
 )
 
 
-def entry(function: Function) -> Function:
+class _InstalledLocator(caching.InTreeCacheLocator):
+    def ensure_cache_path(self) -> None:
+        """Numba would pass over a folder that it cannot write."""
+
+
+class _InstalledImpl(caching.CompileResultCacheImpl):
+    _locator_classes = (_InstalledLocator,)
+
+
+class _Cache(caching.FunctionCache):
+    """Reads the kernels that were compiled beside the sources, as in the image, even if that folder is read-only.
+
+    Others go to Numba's usual cache. Where no folder for one can be written, they are compiled at each start.
+    """
+
+    _impl_class = _InstalledImpl
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._usual = caching.NullCache()
+        with suppress(RuntimeError):
+            self._usual = caching.FunctionCache(function)
+
+    def load_overload(self, *key: Any) -> Any:
+        with suppress(OSError):
+            return self._usual.load_overload(*key) or super().load_overload(*key)
+
+    def save_overload(self, *entry: Any) -> None:
+        with suppress(OSError):
+            self._usual.save_overload(*entry)
+
+
+def entry[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL and is cached on disk."""
     # Numba's cache watches only the function's own file; the name makes it watch the callees' too.
     function.__qualname__ += f"_{_SOURCES:08x}"
-    return njit(cache=True, nogil=True, fastmath=False, **_COMMON)(function)
+    compiled = njit(nogil=True, fastmath=False, **_COMMON)(function)
+    compiled._cache = _Cache(function)
+    return compiled
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that only other kernels call."""
     return njit(no_cpython_wrapper=True, fastmath=False, **_COMMON)(function)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A small kernel that is merged into its callers."""
     return njit(no_cpython_wrapper=True, fastmath=False, forceinline=True, **_COMMON)(function)
 
 
-def reduction(function: Function) -> Function:
+def reduction[Function: Callable[..., Any]](function: Function) -> Function:
     """A small kernel whose sum the compiler may reorder to vectorise it: one fixed order for each length."""
     return njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, forceinline=True, **_COMMON)(function)

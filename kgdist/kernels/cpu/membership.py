@@ -1,5 +1,8 @@
 """A set of triples, as an open-addressed table of their 64-bit hashes."""
 
+from collections.abc import Iterable
+from functools import cache
+
 import numpy as np
 
 from kgdist.kernels.cpu.jit import entry, inline
@@ -72,3 +75,11 @@ def _look_up(table: np.ndarray, marks: np.ndarray, triples: np.ndarray, found: n
         if found[i]:
             key = _hash(triples[i])
             found[i] = table[_place(table, key)] == key
+
+
+def is_among(triples: np.ndarray, facts: Iterable[np.ndarray]) -> np.ndarray:
+    """bool [n] which of the triples [n, 3] are facts. The facts stream past, and are not kept."""
+    asked, found = cache(lambda: TripleSet(triples)), []
+    for part in facts:
+        found.append(part[asked().contains(part)])
+    return TripleSet(np.concatenate(found)).contains(triples) if found else np.zeros(len(triples), dtype=bool)

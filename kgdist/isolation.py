@@ -1,0 +1,30 @@
+"""Keeps a host program's global state and kgdist's work apart."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Gradients on, float32 on the CPU by default, and no autocast. The host's settings come back afterwards."""
+    dtype = torch.get_default_dtype()
+    device = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False), device:
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Undo what the block draws from `random`."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)

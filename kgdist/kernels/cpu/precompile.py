@@ -1,0 +1,22 @@
+"""`python -m kgdist.kernels.cpu.precompile` compiles the CPU kernels for this processor into the installation."""
+
+import numpy as np
+
+from kgdist.kernels import agreement
+from kgdist.kernels.cpu import CpuKernels
+from kgdist.kernels.cpu.membership import is_among
+from kgdist.kernels.operators import translate
+from kgdist.kernels.spec import Comparator, Formula, Loss, Penalty, Recipe
+
+
+def precompile() -> None:
+    """Call each kernel once. One compiled form serves every model."""
+    kernels = CpuKernels(formula := Formula(translate, Comparator.L2), threads=1)
+    recipe = Recipe(Loss.SOFTMAX, 0.0, 1.0, Penalty.L2, 0.0, True, 0.1, 0.1, 0.1, np.inf)
+    agreement.training_error(kernels, formula, recipe, (8, 8, 2, 8), "cpu")
+    agreement.ranking_error(kernels, formula, 2, 8, "cpu")
+    is_among(triples := np.zeros((2, 3), dtype=np.int32), [triples])
+
+
+if __name__ == "__main__":
+    precompile()
