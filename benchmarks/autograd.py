@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from kgdist.kernels.reference.scoring import score_own, score_shared
-from kgdist.kernels.spec import ADAGRAD_EPSILON, MASKED, Chunks, Formula, Recipe, Tables
+from kgdist.kernels.spec import MASKED, Chunks, Formula, StepConfig, Tables
+from kgdist.optimizers.adagrad import EPSILON
 
 
 class Autograd:
@@ -20,9 +21,11 @@ class Autograd:
         self._formula = formula
         self._loss: Callable[..., Tensor] = torch.compile(self._softmax, dynamic=False) if compiled else self._softmax
 
-    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
+    def train(
+        self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
+    ) -> float:
         total = chunks.weight.new_zeros(())
-        for step in chunks.steps(chunks_per_step):
+        for step in chunks.batches(chunks_per_step):
             points, vectors = (
                 tables["vector"].detach().flatten(1).requires_grad_() for tables in (entities, relations)
             )
@@ -33,8 +36,8 @@ class Autograd:
             is_answer = step.negatives[:, None] == step.answer[..., None]
             loss = self._loss(known, own, relations["weight"][step.relation], step.side, answers, negatives, is_answer)
             loss.backward()
-            _adagrad(entities, points.grad, recipe.entity_rate)
-            _adagrad(relations, vectors.grad, recipe.relation_rate)
+            _adagrad(entities, points.grad, config.entities["vector"].rate)
+            _adagrad(relations, vectors.grad, config.relations["vector"].rate)
             total += loss.detach()
         return total.item()
 
@@ -58,5 +61,5 @@ def _adagrad(tables: Tables, sparse: Tensor, rate: float) -> None:
     sparse = sparse.coalesce()
     rows, gradients = sparse.indices()[0], sparse.values().unflatten(-1, tables["vector"].shape[1:])
     tables["vector_adagrad"].index_add_(0, rows, gradients.square().mean(-1))
-    scale = tables["vector_adagrad"][rows].sqrt() + ADAGRAD_EPSILON
+    scale = tables["vector_adagrad"][rows].sqrt() + EPSILON
     tables["vector"].index_add_(0, rows, gradients / scale[..., None], alpha=-rate)

@@ -11,12 +11,12 @@ import numpy as np
 from benchmarks.common import print_header, print_row
 from kgdist.data.partitions import Partitions
 from kgdist.models import build_model, configure
-from kgdist.training.capacity import MB, USABLE, Room
+from kgdist.training.memory import MB, USABLE, MemoryBudget
 from kgdist.training.planning import estimate
 
 GRAPHS = {"Freebase86m": (86_054_151, 304_727_650), "1B entities": (10**9, 10**10)}  # entities and triples
 RELATIONS = 14_824
-ROOM = Room(host=USABLE * 128e9, device=USABLE * 80e9)
+BUDGET = MemoryBudget(host=USABLE * 128e9, device=USABLE * 80e9)
 SETTINGS = {"batch_size": 50_000, "negatives.count": 1000, "negatives.chunk_size": 1000, "memory.triples_mb": 4000}
 
 
@@ -29,7 +29,7 @@ def column(entities: int, triples: int, workers: int) -> dict[str, str]:
         is_weighted=False,
         bucket_sizes=np.broadcast_to(round(triples / count**2), (count, count)),
     )
-    plan = estimate(build_model(configure(SETTINGS)), dataset, workers, ROOM)
+    plan = estimate(build_model(configure(SETTINGS)), dataset, workers, BUDGET)
     traffic = plan["traffic_per_epoch_mb"]
     sizes = {
         "GB on a GPU": plan["device_memory_mb"],

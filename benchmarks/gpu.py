@@ -19,15 +19,17 @@ import torch
 import kgdist
 from benchmarks.autograd import Autograd
 from benchmarks.common import ROOT, parser_for, print_header, print_row
-from kgdist.config import Config
 from kgdist.kernels import agreement
 from kgdist.kernels.gpu import TritonKernels
 from kgdist.kernels.operators import complex_multiply, multiply, rotate, translate
-from kgdist.kernels.spec import Comparator, Formula, Kernels, Loss, Projection, Tables
+from kgdist.kernels.spec import Comparator, Formula, Kernels, Projection, Tables
+from kgdist.losses import LOSSES
 from kgdist.models import build_model, configure
-from kgdist.training.dice import Dice
-from kgdist.training.loading import Pool, Resident
+from kgdist.models.parameters import Parameters
+from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import NegativePool, RoundData
 from kgdist.training.sampling import Sampler
+from kgdist.training.step_config import step_config
 
 # The makers' dense TF32 FLOP/s and bytes/s. The first name that a card's has decides.
 LIMITS = {
@@ -42,7 +44,7 @@ FB15K_MRR = 0.795
 
 
 class Workload(NamedTuple):
-    """By default the shape of Freebase86m, and as many of its triples as two spans take."""
+    """By default the shape of Freebase86m, and as many of its triples as two intervals take."""
 
     entities: int = 86_054_151
     relations: int = 14_824
@@ -59,24 +61,24 @@ TRIAL = Workload(500, 7, 10, 32, 16, 20, 2, 2)
 
 def check_kernels(device: torch.device) -> bool:
     cases = [
-        (Formula(multiply, Comparator.DOT), Loss.SOFTMAX, 1, 100),
-        (Formula(complex_multiply, Comparator.DOT), Loss.SELF_ADVERSARIAL, 1, 138),
-        (Formula(translate, Comparator.L2), Loss.SOFTMAX, 4, 100),
-        (Formula(translate, Comparator.SQUARED_L2, Projection.MATRIX), Loss.MARGIN, 3, 22),
-        (Formula(translate, Comparator.L1, Projection.PLANE), Loss.MARGIN, 1, 22),
-        (Formula(rotate, Comparator.MODULUS, table="phase"), Loss.SELF_ADVERSARIAL, 1, 22),
+        (Formula(multiply, Comparator.DOT), "softmax", 1, 100),
+        (Formula(complex_multiply, Comparator.DOT), "self_adversarial", 1, 138),
+        (Formula(translate, Comparator.L2), "softmax", 4, 100),
+        (Formula(translate, Comparator.SQUARED_L2, Projection.MATRIX), "margin", 3, 22),
+        (Formula(translate, Comparator.L1, Projection.PLANE), "margin", 1, 22),
+        (Formula(rotate, Comparator.MODULUS, table="phase"), "self_adversarial", 1, 22),
     ]
     print_header("Comparator", "Projection", "Loss", "Components", "Error in training", "Ranks that differ")
     errors = []
     for formula, loss, components, dim in cases:
-        kernels, recipe = TritonKernels(formula, "tf32"), build_model(Config()).recipe()._replace(loss=loss, margin=0.7)
-        errors.append(agreement.training_error(kernels, formula, recipe, (21, 70, components, dim), str(device)))
+        kernels, config = TritonKernels(formula, "tf32"), agreement.step_config(LOSSES[loss](0.7), (0.1, 0.1, 0.1))
+        errors.append(agreement.training_error(kernels, formula, config, (21, 70, components, dim), str(device)))
         errors.append(agreement.ranking_error(kernels, formula, components, dim, str(device)))
         print_row(
             [
                 formula.comparator.name,
                 formula.projection.name,
-                loss.name,
+                loss,
                 components,
                 *(f"{e:.2%}" for e in errors[-2:]),
             ]
@@ -93,7 +95,7 @@ def power_law(count: int, size: int, device: torch.device) -> torch.Tensor:
 def triples_per_second(
     work: Workload, name: str, choose: Callable[[Formula], Any], steps: int, entities: Tables
 ) -> float:
-    """Shuffling, sampling and steps, after a first span that compiles."""
+    """Shuffling, sampling and steps, after a first interval that compiles."""
     settings = {"model.dim": work.dim, "model.reciprocal": False, "penalty.weight": 0, "batch_size": work.batch}
     config = configure(
         settings | {"model.name": name, "negatives.count": work.negatives, "negatives.chunk_size": work.chunk}
@@ -105,15 +107,19 @@ def triples_per_second(
     relations = {key: t.to(device) for key, t in (relations | {"weight": torch.ones(shape) / shape[1]}).items()}
     counts = work.entities, work.relations, work.entities
     triples = torch.stack([power_law(count, steps * work.batch, device) for count in counts], dim=1)
-    pool = Pool(torch.arange(work.entities, dtype=torch.int32, device=device), torch.empty(0))
-    sampler, dice = Sampler(config, np.ones((2, work.relations))), Dice(np.random.default_rng(0), device)
+    pool = NegativePool(torch.arange(work.entities, dtype=torch.int32, device=device), torch.empty(0))
+    sampler, generator = (
+        Sampler(config, np.ones((2, work.relations))),
+        DeviceGenerator(np.random.default_rng(0), device),
+    )
     kernels: Kernels = choose(model.training_formula)
+    step = step_config(model, Parameters(model))
     nowhere = torch.zeros(work.relations, dtype=torch.bool, device=device)
 
     def train(own: torch.Tensor) -> None:
-        for span in Resident(dice.shuffled(own), None, pool, None).spans(-(-steps // config.merge_steps)):
-            chunks = sampler.chunks(span, model.training_formula, nowhere, dice)
-            if not np.isfinite(kernels.train(model.recipe(), entities, relations, chunks, config.chunks_per_step)):
+        for interval in RoundData(generator.shuffled(own), None, pool, None).intervals(-(-steps // config.merge_steps)):
+            chunks = sampler.chunks(interval, model.training_formula, nowhere, generator)
+            if not np.isfinite(kernels.train(step, entities, relations, chunks, config.chunks_per_step)):
                 sys.exit(f"The loss of {name} is not finite.")
 
     train(triples[: 4 * work.batch])
@@ -162,7 +168,9 @@ def train_real_graph(dataset: Path, more: dict[str, Any]) -> None:
     runs = [("transg", "tf32"), ("transr", "tf32"), ("complex", "tf32"), ("complex", "float32")]
     for model, precision in runs:
         config, settings = (ROOT / "configs/bench/gpu-complex-fb15k.yaml", {}) if model == "complex" else (None, large)
-        settings = settings | {"precision": precision, "model.pretrain_epochs": 5, "checkpoint.every": 1000} | more
+        settings = (
+            settings | {"precision": precision, "if_used.model.pretrain_epochs": 5, "checkpoint.every": 1000} | more
+        )
         with tempfile.TemporaryDirectory() as out:
             history = kgdist.train(config, data=dataset, out=out, model=model, settings=settings, verbose=False)[
                 "history"
@@ -193,7 +201,7 @@ def main() -> None:
         work = work._replace(entities=min(work.entities, torch.cuda.mem_get_info()[0] // (8 * work.dim)))
     time_workload(TRIAL if arguments.trial else work, device, card)
     if arguments.dataset:
-        small = {"epochs": 2, "model.dim": 8, "model.pretrain_epochs": 2, "negatives.count": 20}
+        small = {"epochs": 2, "model.dim": 8, "if_used.model.pretrain_epochs": 2, "negatives.count": 20}
         train_real_graph(arguments.dataset, small if arguments.trial else {})
 
 

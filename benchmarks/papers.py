@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import papers_page
 from benchmarks.common import ROOT, import_graph, kgdist, measured, parser_for
+from kgdist.config_files import read_settings
 
 RECORDS = Path(__file__).with_suffix(".json")
 CLASSIFIED = ("wn11", "fb13", "fb15k")
@@ -30,6 +31,13 @@ class Experiment(NamedTuple):
     matches: str | None = None  # an experiment whose training time this one is continued to reach
 
 
+def control_arguments(config: Path, model: str) -> tuple[str, ...]:
+    """Another model, with those of the config's settings that it uses."""
+    return f"--model={model}", *(
+        f"--set=if_used.{key}={json.dumps(value)}" for key, value in read_settings(config).items()
+    )
+
+
 def experiments() -> dict[str, Experiment]:
     found, controls = {}, {}
     for path in sorted(ROOT.glob("configs/tuned/*.yaml")) + sorted(ROOT.glob("configs/paper/*.yaml")):
@@ -37,7 +45,7 @@ def experiments() -> dict[str, Experiment]:
         config = str(path.relative_to(ROOT))
         found[name] = Experiment(graph, (config,))
         if name.startswith("tuned") and model in CONTROLS:
-            controls[f"control/{path.stem}"] = Experiment(graph, (config, f"--model={CONTROLS[model]}"), name)
+            controls[f"control/{path.stem}"] = Experiment(graph, control_arguments(path, CONTROLS[model]), name)
         if name.startswith("paper/transr"):
             found[f"unif/{path.stem}"] = Experiment(graph, (config, "--set=negatives.side=unif"))
     baselines = {f"baseline/{model}-wn18": Experiment("wn18", (f"--model={model}",)) for model in papers_page.BASELINES}

@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
-from unittest.mock import patch
 
 import kgdist as api
 from benchmarks.common import ROOT, kgdist, parser_for, print_header, print_row, run_parts, split_file
@@ -18,10 +17,10 @@ from kgdist import machine
 from kgdist.config import Settings
 from kgdist.config_files import read_settings
 from kgdist.data.dataset import Dataset
-from kgdist.kernels.spec import Tables
-from kgdist.models import MODELS, configure
-from kgdist.models.base import Start
-from kgdist.models.transg import TransG
+from kgdist.models import configure
+from kgdist.models.base import Declarations, Initializer, Table
+from kgdist.models.registry import ModelChoice
+from kgdist.models.transg.model import TransG
 
 SHARED_NEGATIVES = ROOT / "configs/bench/shared-negatives.yaml"
 ONE_NEGATIVE = ROOT / "configs/bench/one-negative.yaml"
@@ -84,33 +83,39 @@ def workload_b(_: argparse.Namespace, dataset: Path, folder: Path) -> None:
 class FullTransG(TransG):
     """All its components are alive from the start."""
 
-    name = "full-transg"
-
-    def relation_tables(self, start: Start) -> Tables:
+    def relation_tables(self, start: Initializer) -> Declarations:
         count = self.config.max_components
-        return super().relation_tables(start) | {
-            "vector": start.random(count, self.dim),
-            "weight": start.full(1 / count, count),
+        return {
+            **super().relation_tables(start),
+            "vector": Table(start.random(count, self.dim), components=True, regularised=True),
+            "weight": Table(start.full(1 / count, count), trained=False),
         }
 
 
 def models(_: argparse.Namespace, dataset: Path, __: Path) -> None:
-    def epochs(model: str, settings: Settings) -> list[dict[str, Any]]:
-        with tempfile.TemporaryDirectory() as out, patch.dict(MODELS, {FullTransG.name: FullTransG}):
+    def epochs(model: ModelChoice, settings: Settings) -> list[dict[str, Any]]:
+        with tempfile.TemporaryDirectory() as out:
             result = api.train(SHARED_NEGATIVES, data=dataset, out=out, model=model, settings=settings, verbose=False)
         return timed_epochs(result)
 
     print_header("Model", "Components a relation", "Over", "Time")
-    full = {"model.birth_interval": 1000, "epochs": 4}
+    full = {"if_used.model.birth_interval": 1000, "epochs": 4}
     for model, plain, settings in (
         ("transg", "transe", {"epochs": 13}),
-        (FullTransG.name, "transe", full | {"model.max_components": 2}),
-        (FullTransG.name, "transe", full | {"model.max_components": 4}),
-        ("ctransr", "transr", {"model.dim": 100, "model.pretrain_epochs": 2, "epochs": 5}),
+        (FullTransG, "transe", full | {"if_used.model.max_components": 2}),
+        (FullTransG, "transe", full | {"if_used.model.max_components": 4}),
+        ("ctransr", "transr", {"model.dim": 100, "if_used.model.pretrain_epochs": 2, "epochs": 5}),
     ):
         base, own = epochs(plain, settings), epochs(model, settings)
         ratio = mean(epoch["seconds"] for epoch in own) / mean(epoch["seconds"] for epoch in base)
-        print_row([model, f"{own[-1]['components'] / Dataset(dataset).relations:.2f}", plain, f"{ratio:.2f}x"])
+        print_row(
+            [
+                getattr(model, "name", model),
+                f"{own[-1]['components'] / Dataset(dataset).relations:.2f}",
+                plain,
+                f"{ratio:.2f}x",
+            ]
+        )
 
 
 def main() -> None:

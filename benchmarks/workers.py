@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks import graphs
 from benchmarks.common import kgdist, parser_for, print_header, print_row
-from kgdist.distributed.actor import relation_actor
-from kgdist.distributed.store import Change
+from kgdist.sharding.relation_actor import relation_actor
+from kgdist.sharding.relation_store import Change
 
 PHASES = ("loading", "exchange", "actor", "waiting")
 

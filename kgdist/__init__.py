@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from kgdist.errors import KgdistError
 
 if TYPE_CHECKING:
-    from kgdist.data.importer import import_triples
-    from kgdist.data.splitter import split
     from kgdist.evaluation.api import classify, evaluate
-    from kgdist.evaluation.meanings import components
+    from kgdist.evaluation.components import components
     from kgdist.extraction.api import extract
+    from kgdist.importing.importer import import_triples
+    from kgdist.importing.splitter import split
     from kgdist.inference.api import neighbors, predict, score
     from kgdist.inference.export import export
     from kgdist.inference.predictor import Predictor
@@ -38,13 +38,13 @@ __all__ = [
 
 # Loaded on first use, so that `kgdist --help` and the relation actor need not wait for torch.
 _MODULES = {
-    "import_triples": "kgdist.data.importer",
-    "split": "kgdist.data.splitter",
+    "import_triples": "kgdist.importing.importer",
+    "split": "kgdist.importing.splitter",
     "plan": "kgdist.training.planning",
     "train": "kgdist.training.api",
     "evaluate": "kgdist.evaluation.api",
     "classify": "kgdist.evaluation.api",
-    "components": "kgdist.evaluation.meanings",
+    "components": "kgdist.evaluation.components",
     "predict": "kgdist.inference.api",
     "score": "kgdist.inference.api",
     "neighbors": "kgdist.inference.api",

@@ -1,3 +1,5 @@
+"""`python -m kgdist`."""
+
 from kgdist.cli import main
 
 main()

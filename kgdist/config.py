@@ -1,7 +1,7 @@
 """The settings of a run. A model replaces some of the defaults here with its own."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,14 +11,27 @@ from kgdist.errors import KgdistError, unknown
 Settings = dict[str, Any]  # by dotted key, such as "model.dim"
 
 MOST = 2**31 - 1  # the kernels count in 32 bits
+IF_USED = "if_used."  # before a key, makes it count only for the models that use it
+# Only some models or losses read these, and they say so in `uses`. The others refuse them.
+OPTIONAL_SETTINGS = (
+    *("model.distance", "model.pretrain_epochs", "model.max_components", "model.form", "model.birth_interval"),
+    *("model.concentration", "model.weights", "model.variances", "model.clustering", "model.alpha", "model.slices"),
+    *("model.similarity", "penalty.constraints", "loss.temperature", "optimizer.matrix_scale"),
+)
 
 
 class Section(BaseModel):
+    """A group of settings, which cannot be changed and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class ModelConfig(Section):
-    name: str = Field("transg", description="The model.")
+    """The settings `model.*`. A model may have more of its own, which its `defaults` name."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = Field("transg", description="The model: a name, or `package.module:Class`.")
     dim: int = Field(100, gt=0, le=2**20, description="Floats in an entity's vector.")
     distance: Literal["l1", "l2", "squared_l2"] = Field("l2", description="For models that have one.")
     reciprocal: bool = Field(False, description="Give each relation a second set of parameters to find heads.")
@@ -42,7 +55,9 @@ class ModelConfig(Section):
 
 
 class LossConfig(Section):
-    name: Literal["margin", "softmax", "self_adversarial"] = Field("softmax", description="The loss.")
+    """The settings `loss.*`."""
+
+    name: str = Field("softmax", description="The loss.")
     margin: float | None = Field(
         None, description="By default 0 for softmax (taken off the true score), 1 for margin, else 6."
     )
@@ -50,11 +65,13 @@ class LossConfig(Section):
 
 
 class NegativesConfig(Section):
+    """The settings `negatives.*`."""
+
     kind: Literal["shared", "filtered"] = Field(
         "shared", description="Many for a whole chunk, or one for each triple that is no training triple."
     )
     count: int = Field(400, gt=0, le=MOST, description="Shared negatives for each chunk.")
-    chunk_size: int = Field(200, gt=0, le=MOST, description="Queries in a chunk.")
+    chunk_size: int = Field(200, gt=0, le=MOST, description="QueryVectors in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
     own_entity: bool = Field(
         False, description="A query's own entity is a negative too, unless its relation is symmetric or has loops."
@@ -71,7 +88,9 @@ class NegativesConfig(Section):
 
 
 class OptimizerConfig(Section):
-    name: Literal["adagrad", "sgd"] = Field("adagrad", description="Adagrad keeps one number for each row.")
+    """The settings `optimizer.*`."""
+
+    name: str = Field("adagrad", description="The optimiser. Adagrad keeps one number for each row.")
     learning_rate: float = Field(
         0.4, ge=0, description="For gradients summed over the batch. By default 0.07 under L1, 0.003 for SGD."
     )
@@ -84,12 +103,16 @@ class OptimizerConfig(Section):
 
 
 class PenaltyConfig(Section):
+    """The settings `penalty.*`."""
+
     name: Literal["l2", "n3"] = Field("l2", description="The penalty on the vectors of each query.")
     weight: float = Field(0.0, ge=0, description="Its weight.")
     constraints: float = Field(0.0, ge=0, description="The weight of the soft constraints of TransH and TransR.")
 
 
 class ValidationConfig(Section):
+    """The settings `validation.*`."""
+
     every: int = Field(5, ge=0, le=MOST, description="Epochs between validations; 0 for none.")
     limit: int = Field(5000, gt=0, le=MOST, description="The most validation triples to rank, a seeded sample.")
     metric: Literal["mrr", "hits_at_10", "accuracy"] = Field("mrr", description="What picks the best epoch.")
@@ -99,6 +122,8 @@ class ValidationConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The settings `checkpoint.*`."""
+
     every: int = Field(
         1, gt=0, le=MOST, description="Epochs between checkpoints. The best and the last are always saved."
     )
@@ -106,12 +131,16 @@ class CheckpointConfig(Section):
 
 
 class WarmConfig(Section):
+    """The settings `warm.*`, for a run that starts from an older one."""
+
     run: str | None = Field(None, description="An older run to start from, as `--init-from` does.")
     freeze: bool = Field(False, description="Leave all that comes from it unchanged, and train only what is new.")
     allow_drop: bool = Field(False, description="Go on even if the new data lacks most of its entities or relations.")
 
 
 class MemoryConfig(Section):
+    """The settings `memory.*`."""
+
     worker_mb: float | None = Field(
         None,
         gt=0,
@@ -129,6 +158,8 @@ class MemoryConfig(Section):
 
 
 class Config(Section):
+    """All the settings of a run."""
+
     model: ModelConfig = ModelConfig()
     epochs: int = Field(50, gt=0, le=MOST, description="Epochs of the model's last stage.")
     batch_size: int = Field(1000, gt=0, le=MOST, description="Triples in a worker's step, rounded up to whole chunks.")
@@ -161,18 +192,22 @@ class Config(Section):
 
     @property
     def chunk_size(self) -> int:
+        """The queries in a chunk, which is at most a batch."""
         return min(self.negatives.chunk_size, self.batch_size * self.negatives.sides)
 
     @property
     def chunks_per_step(self) -> int:
+        """The chunks in a batch."""
         return -(-self.batch_size * self.negatives.sides // self.chunk_size)
 
     def settings(self) -> Settings:
+        """Every setting, by dotted key."""
         return dict(flatten(self.model_dump()))
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> "Config":
-        keys = cls().settings()
+    def from_settings(cls, settings: Settings, own_keys: Iterable[str] = ()) -> "Config":
+        """Check dotted settings, and fill in the defaults. `own_keys` are those that a model adds to `model.*`."""
+        keys = cls().settings() | {key: None for key in own_keys if key.startswith("model.")}
         nested: dict[str, Any] = {}
         for key, value in settings.items():
             if key not in keys:
@@ -190,7 +225,11 @@ class Config(Section):
 def flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Nested or dotted keys as dotted keys, with their values. `loss: margin` is short for `loss.name: margin`."""
     for section, inner in settings.items():
-        if isinstance(inner, Mapping):
+        if isinstance(inner, Mapping) and f"{section}." == IF_USED:
+            yield from (
+                (IF_USED + key, value) for key, value in flatten({k: v for k, v in inner.items() if k != section})
+            )
+        elif isinstance(inner, Mapping):
             yield from ((f"{section}.{key}", value) for key, value in inner.items())
         else:
             yield f"{section}.name" if section in ("model", "loss", "optimizer", "penalty") else str(section), inner

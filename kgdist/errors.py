@@ -48,6 +48,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> KgdistError:
 
 
 def require_positive(**options: int | None) -> None:
+    """Refuse an option that is given and is below 1."""
     for name, value in options.items():
         if value is not None and value < 1:
             raise KgdistError(f"--{name} must be at least 1, and is {value}.")

@@ -1,6 +1,6 @@
 """Keeps a host program's global state and kgdist's work apart."""
 
-import random
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -21,10 +21,13 @@ def torch_defaults() -> Iterator[None]:
 
 
 @contextmanager
-def keeping_random_state() -> Iterator[None]:
-    """Undo what the block draws from `random`."""
-    state = random.getstate()
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for a block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
         yield
     finally:
-        random.setstate(state)
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

@@ -11,6 +11,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
+    """The cores that this process may use, within its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = _limits("cpu.max")
     for (quota,), (period,) in zip(

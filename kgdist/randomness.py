@@ -9,6 +9,8 @@ import numpy as np
 
 
 class Purpose(IntEnum):
+    """What a random stream is for."""
+
     ENTITIES = auto()
     RELATIONS = auto()
     SCHEDULE = auto()
@@ -19,4 +21,5 @@ class Purpose(IntEnum):
 
 
 def stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:
+    """The generator for a purpose at a place in the run, such as a stage, an epoch and a round."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *place)))

@@ -11,7 +11,8 @@ from kgdist.kernels.gpu.contrast import LAUNCH, backward_kernel, forward_kernel
 from kgdist.kernels.gpu.ranking import rank_kernel
 from kgdist.kernels.gpu.tiles import tiling
 from kgdist.kernels.gpu.update import update_kernel
-from kgdist.kernels.spec import Comparator, Loss
+from kgdist.kernels.spec import Comparator
+from kgdist.losses.base import FusedLoss
 
 TYPES = {
     "*i32": "answer_rows negative_rows claims rows",
@@ -21,12 +22,12 @@ TYPES = {
     "fp32": "margin temperature rate min_norm max_norm",
 }
 CASES = [
-    (Comparator.DOT, 1, 100, Loss.SOFTMAX, "tf32"),
-    (Comparator.L2, 4, 100, Loss.SOFTMAX, "tf32"),
-    (Comparator.DOT, 1, 400, Loss.MARGIN, "tf32"),
-    (Comparator.SQUARED_L2, 5, 50, Loss.MARGIN, "float32"),
-    (Comparator.L1, 2, 100, Loss.SELF_ADVERSARIAL, "tf32"),
-    (Comparator.MODULUS, 1, 100, Loss.SELF_ADVERSARIAL, "tf32"),
+    (Comparator.DOT, 1, 100, FusedLoss.SOFTMAX, "tf32"),
+    (Comparator.L2, 4, 100, FusedLoss.SOFTMAX, "tf32"),
+    (Comparator.DOT, 1, 400, FusedLoss.MARGIN, "tf32"),
+    (Comparator.SQUARED_L2, 5, 50, FusedLoss.MARGIN, "float32"),
+    (Comparator.L1, 2, 100, FusedLoss.SELF_ADVERSARIAL, "tf32"),
+    (Comparator.MODULUS, 1, 100, FusedLoss.SELF_ADVERSARIAL, "tf32"),
 ]
 
 

@@ -7,6 +7,7 @@ import graphs
 import pytest
 from graphs import cli
 
+from kgdist.cli.options import MODEL_HELP
 from kgdist.models import MODELS
 
 
@@ -59,16 +60,16 @@ def test_a_mistake_gets_one_line(command, message, grid, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_help_names_every_model():
-    text = cli("train", "--help").stdout
-    assert set(MODELS) <= set(re.split(r"[\s,.]+", re.sub(r"-\n +", "-", text)))
+def test_the_models_that_the_help_names_exist():
+    assert set(re.findall(r"([\w-]+)(?: \(the default\))?,", MODEL_HELP)) - {"name"} <= set(MODELS)
+    assert "transg (the default)" in " ".join(cli("train", "--help").stdout.split())
 
 
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
         ("import kgdist.cli", {"torch", "numpy", "pydantic"}),
-        ("import kgdist.distributed.store", {"torch"}),
+        ("import kgdist.sharding.relation_store, kgdist.models.transg.splitting", {"torch"}),
         ("import kgdist; kgdist.train(data=sys.argv[1], out=sys.argv[2], epochs=1)", {"ray", "duckdb"}),
     ],
 )

@@ -6,22 +6,24 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
+from kernel_cases import FUSED_LOSSES, SHAPES, assert_steps_equal_autograd, formula_of
 
-from kgdist.kernels.agreement import ENTITIES, RELATIONS, random_chunks, random_tables, trained
+from kgdist.kernels.agreement import ENTITIES, RELATIONS, random_chunks, random_tables, step_config, trained
+from kgdist.kernels.backend import Backend
 from kgdist.kernels.cpu import OPERATORS, CpuKernels, rows, simd, tiles
-from kgdist.kernels.engine import Engine
 from kgdist.kernels.operators import translate
 from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
+from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Penalty, Projection
+from kgdist.losses.margin import Margin
 from kgdist.models import build_model, configure
+from kgdist.optimizers.sgd import SGD
 
 formulas = st.builds(
     formula_of, st.sampled_from(list(OPERATORS)), st.sampled_from(Comparator), st.sampled_from(Projection)
 )
 
 
-@pytest.mark.parametrize("loss", Loss, ids=lambda loss: loss.name)
+@pytest.mark.parametrize("loss", FUSED_LOSSES, ids=lambda loss: loss.name)
 @pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("projection", Projection, ids=lambda projection: projection.name)
@@ -31,12 +33,12 @@ def test_steps_equal_autograd(operator, comparator, projection, loss):
         assert_steps_equal_autograd(CpuKernels(formula, threads=2), formula, loss, case)
 
 
-@given(formulas, st.sampled_from(Loss), st.integers(2, 5), st.integers(0, 2**32))
+@given(formulas, st.sampled_from(FUSED_LOSSES), st.integers(2, 5), st.integers(0, 2**32))
 def test_threads_do_not_change_a_bit(formula, loss, threads, seed):
     rng = np.random.default_rng(seed)
-    recipe = Recipe(loss, 1.0, 1.0, Penalty.N3, 0.01, True, 0.1, 0.1, 0.01, np.inf)
+    config = step_config(loss(1.0), (0.1, 0.1, 0.01))._replace(penalty=Penalty.N3, penalty_weight=0.01)
     tables, chunks = random_tables(rng, 24, 2), random_chunks(rng, 50, 20, 30, formula.is_projected, 2)
-    one, many = (trained(CpuKernels(formula, count), recipe, tables, chunks, 4) for count in (1, threads))
+    one, many = (trained(CpuKernels(formula, count), config, tables, chunks, 4) for count in (1, threads))
     torch.testing.assert_close(one, many, rtol=0, atol=0)
 
 
@@ -54,9 +56,9 @@ def test_ranking_equals_the_reference(formula, components, count, candidates, se
 
     results = []
     for kernels in (CpuKernels(formula, threads=2), ReferenceKernels(formula)):
-        queries = kernels.ask(relations, asking, relation, side)
+        queries = kernels.prepare_queries(relations, asking, relation, side)
         scores = kernels.answer_scores(queries, relations, {"vector": answers})
-        results.append((scores, kernels.count_rivals(queries, relations, scores, {"vector": table}, 30, known)))
+        results.append((scores, kernels.count_higher(queries, relations, scores, {"vector": table}, 30, known)))
     (fast_scores, fast_counts), (scores, counts) = results
     torch.testing.assert_close(fast_scores, scores, rtol=1e-4, atol=1e-4)
     assert (fast_counts != counts).any(dim=1).sum() <= 1  # rounding may turn one near tie
@@ -76,10 +78,10 @@ def test_ranking_by_selection_equals_the_plain_score(distance, count, candidates
 
     results = []
     for choice in ("auto", "reference"):
-        kernels = Engine(torch.device("cpu"), 2, choice).select(formula)
-        queries = kernels.ask(relations, asking, keys // 2, keys % 2 * 2 - 1)
+        kernels = Backend(torch.device("cpu"), 2, choice).select(formula)
+        queries = kernels.prepare_queries(relations, asking, keys // 2, keys % 2 * 2 - 1)
         scores = kernels.answer_scores(queries, relations, answers)
-        results.append((scores, kernels.count_rivals(queries, relations, scores, table, 30, known)))
+        results.append((scores, kernels.count_higher(queries, relations, scores, table, 30, known)))
     (fast_scores, fast_counts), (scores, counts) = results
     torch.testing.assert_close(fast_scores, scores, rtol=1e-4, atol=1e-4)
     assert (fast_counts != counts).any(dim=1).sum() <= 1  # rounding may turn one near tie
@@ -92,10 +94,10 @@ def test_a_score_that_is_not_finite_spoils_the_count(kernels, comparator, value)
     formula = Formula(next(iter(OPERATORS)), comparator)
     entities, relations = random_tables(np.random.default_rng(0), 4, 3)
     table = entities["vector"]
-    queries = kernels(formula).ask(relations, {"vector": table[:5]}, torch.arange(5), torch.ones(5))
+    queries = kernels(formula).prepare_queries(relations, {"vector": table[:5]}, torch.arange(5), torch.ones(5))
     table[17, 1] = value
     nothing = KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(0, int))
-    assert kernels(formula).count_rivals(queries, relations, torch.zeros(5), entities, 0, nothing)[:, 0].isnan().all()
+    assert kernels(formula).count_higher(queries, relations, torch.zeros(5), entities, 0, nothing)[:, 0].isnan().all()
 
 
 @numba.njit
@@ -153,7 +155,7 @@ def test_row_loops_equal_numpy_and_stay_within_their_row(length):
 @pytest.mark.parametrize("projection", Projection)
 def test_queries_within_the_margin_train_like_the_reference(max_norm, components, projection):
     rng, formula = np.random.default_rng(0), Formula(translate, Comparator.L1, projection)
-    recipe = Recipe(Loss.MARGIN, 0.1, 1.0, Penalty.L2, 0.0, False, 0.01, 0.01, 0.01, max_norm)
+    config = step_config(Margin(0.1), (0.01, 0.01, 0.01), SGD(), max_norm)
     tables, chunks = random_tables(rng, 20, components), random_chunks(rng, 12, 4, 0, formula.is_projected, components)
-    fast, plain = (trained(k, recipe, tables, chunks, 2) for k in (CpuKernels(formula, 2), ReferenceKernels(formula)))
+    fast, plain = (trained(k, config, tables, chunks, 2) for k in (CpuKernels(formula, 2), ReferenceKernels(formula)))
     torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-5)

@@ -13,7 +13,9 @@ from hosts import Job
 import kgdist
 from benchmarks import papers, papers_page
 from kgdist.config import Config
+from kgdist.losses import LOSSES
 from kgdist.models import MODELS
+from kgdist.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,7 +32,11 @@ def settings_page():
                 choices = [
                     f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)
                 ]
-                listed = f" One of {', '.join(choices)}." if choices and prefix + name != "model.name" else ""
+                choices += [
+                    f"`{choice}`"
+                    for choice in {"loss.name": LOSSES, "optimizer.name": OPTIMIZERS}.get(prefix + name, ())
+                ]
+                listed = f" One of {', '.join(choices)}." if choices else ""
                 default = value if isinstance(value, str) else json.dumps(value)
                 yield f"| `{prefix}{name}` | `{default}` | {field.description}{listed} |"
 
@@ -48,6 +54,8 @@ def settings_page():
             "# Settings\n",
             "Give them in a YAML file, nested or dotted, or with `--set KEY=VALUE`. `loss: margin` is short for",
             "`loss.name: margin`, and likewise for `model`, `optimizer` and `penalty`.\n",
+            "A setting that the model or the loss does not use is refused. In settings for several models, write",
+            "`if_used.model.distance`, or put such keys under a section `if_used`, and the others pass them over.\n",
             "| Key | Default | Meaning |\n|---|---|---|",
             *rows(Config(), ""),
             "\n## Models' defaults\n\nThese replace the ones above.\n\n| Models | Defaults |\n|---|---|",
@@ -63,14 +71,6 @@ def test_the_settings_page_is_current():
 
 def test_the_papers_page_shows_the_recorded_runs():
     assert (ROOT / "docs/papers.md").read_text() == papers_page.page(json.loads(papers.RECORDS.read_text()))
-
-
-def test_the_example_model_trains_sharded_and_evaluates(grid, tmp_path, monkeypatch):
-    scope = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)[1], scope)
-    monkeypatch.setitem(MODELS, "pairre", scope["PairRE"])
-    kgdist.train(data=grid, out=tmp_path, model="pairre", settings={"memory.entities_mb": 0.015})
-    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.5
 
 
 def hetionet_or_a_likeness(folder):

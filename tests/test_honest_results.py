@@ -180,7 +180,12 @@ def assert_not_served(run, message):
 
 
 def test_a_run_stopped_in_an_earlier_stage_is_not_served(grid, tmp_path, monkeypatch):
-    options = {"data": grid, "out": tmp_path / "run", "model": "transr", "settings": {"model.pretrain_epochs": 9}}
+    options = {
+        "data": grid,
+        "out": tmp_path / "run",
+        "model": "transr",
+        "settings": {"if_used.model.pretrain_epochs": 9},
+    }
     train_until(5, monkeypatch, **options, **QUICK)
     assert_not_served(tmp_path / "run", "stage transe, and no epoch of transr")
     assert "is not finished" in kgdist.evaluate(tmp_path / "run")["warnings"][0]

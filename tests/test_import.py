@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgdist import KgdistError, import_triples, split
-from kgdist.data import encoding
 from kgdist.data.dataset import Dataset
-from kgdist.data.encoding import Encoding
+from kgdist.importing import encoding
+from kgdist.importing.encoding import Encoding
 
 TRIPLES = sorted(graphs.at_random(40, 9, 2))
 TSV = graphs.tsv(TRIPLES)

@@ -181,7 +181,9 @@ class Page(HTMLParser):
 def test_the_report_stands_alone_and_labels_stay_text(name, splits, tmp_path):
     triples = [(f'"><img src=//{h}>', SCRIPT + r, f'"><img src=//{t}>') for h, r, t in graphs.grid(4)]
     data = graphs.import_splits({split: graphs.split(triples, 5)[split] for split in splits}, tmp_path / "data")
-    kgdist.train(data=data, out=tmp_path / "run", model=name, dim=4, epochs=2, settings={"model.pretrain_epochs": 1})
+    kgdist.train(
+        data=data, out=tmp_path / "run", model=name, dim=4, epochs=2, settings={"if_used.model.pretrain_epochs": 1}
+    )
     kgdist.report(tmp_path / "run", out=tmp_path / "new/page.html")
     page = Page((tmp_path / "new/page.html").read_text())
     assert (page.tags.count("script"), page.tags.count("img"), page.tags.count("svg")) == (0, 1, 6)

@@ -78,4 +78,4 @@ def test_a_read_only_installation_uses_the_kernels_that_were_compiled_into_it(gr
     locked = f'for d in "{ROOT}" "{home}"; do mount --bind -o ro "$d" "$d"; done; cd /; exec "$@"'
     environment = {k: v for k, v in PATHS.items() if k != "XDG_CACHE_HOME"} | {"HOME": home, "NUMBA_DEBUG_CACHE": "1"}
     log = run("unshare", "--mount", "sh", "-ec", locked, "sh", sys.executable, "-c", script, env=environment)
-    assert {"run_steps", "count_rivals"} <= set(re.findall(r"data loaded from \S*?\.(\w+)_[0-9a-f]{8}-", log))
+    assert {"run_steps", "count_higher"} <= set(re.findall(r"data loaded from \S*?\.(\w+)_[0-9a-f]{8}-", log))

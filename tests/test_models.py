@@ -8,14 +8,16 @@ from formulas import DISTANCES, brute_force_ranks, exported_scorers, scorer
 
 import kgdist
 from kgdist.data.partitions import Partitions
-from kgdist.distributed.shards import EntityShards
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.evaluation.ranking import Ranker
-from kgdist.evaluation.scoring import score_triples
-from kgdist.kernels.engine import Engine
-from kgdist.kernels.free import FreeKernels
+from kgdist.kernels.autograd import AutogradKernels
+from kgdist.kernels.backend import Backend
 from kgdist.kernels.spec import Side
 from kgdist.models import MODELS, build_model, configure
+from kgdist.models.parameters import Parameters
+from kgdist.scoring.triples import score_triples
+from kgdist.sharding.entity_shards import EntityShards
+from kgdist.tables import Schema, Table
 
 ENTITIES, RELATIONS, DIM = 23, 3, 10
 CPU = torch.device("cpu")
@@ -32,7 +34,8 @@ pytestmark = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def random_model(settings, rows=RELATIONS):
     rng = np.random.default_rng(1)
     model = build_model(configure(settings | {"model.dim": DIM}))
-    entities, relations = model.new_entities(ENTITIES, rng), model.new_relations(2 + rng.random(rows), rng)
+    parameters = Parameters(model)
+    entities, relations = parameters.new_entities(ENTITIES, rng), parameters.new_relations(2 + rng.random(rows), rng)
     for tables in (entities, relations):
         for name in tables.keys() - {"weight", "scale", "guided"}:
             values = (
@@ -59,13 +62,15 @@ def shards_of(entities, count):
     def source(partition):
         return rows_of(entities, slice(*partitions.starts[partition : partition + 2]))
 
-    return EntityShards(Team(), partitions, source, rows_of(entities, slice(0)), CPU)
+    return EntityShards(
+        ProcessGroup(), partitions, source, Schema({name: Table(table[:0]) for name, table in entities.items()}), CPU
+    )
 
 
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_every_path_gives_the_formula(variant, distance):
     model, entities, relations, triples = random_model(
-        variant | {"model.distance": distance, "model.reciprocal": False}
+        variant | {"if_used.model.distance": distance, "model.reciprocal": False}
     )
     score = scorer(model.config, entities, relations)
     expected = pytest.approx([score(*triple) for triple in triples], rel=1e-4, abs=2e-4)
@@ -73,17 +78,17 @@ def test_every_path_gives_the_formula(variant, distance):
 
     head, relation, tail = torch.tensor(triples).long().T
     heads, tails, formula = rows_of(entities, head), rows_of(entities, tail), model.ranking_formula
-    for kernels in [FreeKernels(model)] + (
-        [] if formula is model else [Engine(CPU, 1, choice).select(formula) for choice in ("reference", "auto")]
+    for kernels in [AutogradKernels(model)] + (
+        [] if formula is model else [Backend(CPU, 1, choice).select(formula) for choice in ("reference", "auto")]
     ):
         for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads)):
-            queries = kernels.ask(relations, known, relation, torch.full_like(relation, side))
+            queries = kernels.prepare_queries(relations, known, relation, torch.full_like(relation, side))
             assert kernels.answer_scores(queries, relations, answers).tolist() == expected
 
 
 @pytest.mark.parametrize(("reciprocal", "distance"), [(False, "l2"), (True, "l1")])
 def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distance):
-    settings = variant | {"model.distance": distance, "model.reciprocal": reciprocal}
+    settings = variant | {"if_used.model.distance": distance, "model.reciprocal": reciprocal}
     model, entities, relations, facts = random_model(settings, rows=RELATIONS * (1 + reciprocal))
     asked, score = facts[facts[:, 0] != facts[:, 2]][::-4], scorer(model.config, entities, relations)
     known = set(map(tuple, facts.tolist()))
@@ -93,7 +98,7 @@ def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distanc
     ranker = Ranker(asked, [facts[:50], facts[40:]], RELATIONS, reciprocal)
     for partitions, threads, at_once in ((1, 1, 0), (2, 2, 1), (ENTITIES, 3, 17)):
         ranks = ranker.rank(
-            model.ranking_formula, shards_of(entities, partitions), relations, Engine(CPU, threads), at_once
+            model.ranking_formula, shards_of(entities, partitions), relations, Backend(CPU, threads), at_once
         )
         np.testing.assert_array_equal(ranks, expected)
     if reciprocal:
@@ -104,7 +109,7 @@ def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distanc
 def test_equal_vectors_get_the_middle_rank(variant):
     model, entities, relations, triples = random_model(variant)
     shards = shards_of(rows_of(entities, [0] * ENTITIES), 5)
-    ranks = Ranker(triples, [triples], RELATIONS, False).rank(model.ranking_formula, shards, relations, Engine(CPU, 2))
+    ranks = Ranker(triples, [triples], RELATIONS, False).rank(model.ranking_formula, shards, relations, Backend(CPU, 2))
     assert (ranks.raw == (ENTITIES + 1) / 2).all()
 
 
@@ -113,7 +118,7 @@ def test_a_score_that_is_not_finite_is_an_error(variant):
     entities["vector"][3, 0] = torch.nan
     with pytest.raises(kgdist.KgdistError, match="not finite"):
         Ranker(triples, [triples], RELATIONS, False).rank(
-            model.ranking_formula, shards_of(entities, 2), relations, Engine(CPU, 1)
+            model.ranking_formula, shards_of(entities, 2), relations, Backend(CPU, 1)
         )
 
 
@@ -131,7 +136,7 @@ def test_it_learns_a_grid_and_serves_every_command(variant, grid, tmp_path):
     ids=["shared", "filtered"],
 )
 def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
-    settings = variant | more | {"model.pretrain_epochs": 1, "batch_size": 200, "validation.every": 2}
+    settings = variant | more | {"if_used.model.pretrain_epochs": 1, "batch_size": 200, "validation.every": 2}
     options = {"data": grid, "dim": 12}
     whole = kgdist.train(out=tmp_path / "whole", epochs=4, settings=settings | {"threads": 1}, **options)
     for epochs in (1, 4):
@@ -144,7 +149,7 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
 
 @pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=[pytest.mark.slow, pytest.mark.exhaustive]), True])
 def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
-    settings = variant | {"model.reciprocal": reciprocal, "model.pretrain_epochs": 1, "validation.every": 0}
+    settings = variant | {"model.reciprocal": reciprocal, "if_used.model.pretrain_epochs": 1, "validation.every": 0}
     kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
     kgdist.export(tmp_path / "run", out=tmp_path / "export")
     for_tails, for_heads = exported_scorers(tmp_path / "export")

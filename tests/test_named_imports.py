@@ -14,7 +14,7 @@ import pytest
 
 import kgdist
 from kgdist import KgdistError
-from kgdist.data.benchmarks import BENCHMARKS, Benchmark
+from kgdist.importing.benchmarks import BENCHMARKS, Benchmark
 
 SPLITS = graphs.split(graphs.grid(6), held_out=10)
 REAL = Path(__file__).parents[2] / "shared/data"

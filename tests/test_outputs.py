@@ -16,7 +16,7 @@ import pytest
 
 import kgdist
 from kgdist import KgdistError
-from kgdist.data import importer
+from kgdist.importing import importer
 from kgdist.storage import Folder, lease
 from kgdist.storage.outputs import OutputFolder
 

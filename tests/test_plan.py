@@ -5,7 +5,7 @@ import kgdist
 from benchmarks.common import measured
 from benchmarks.graphs import imported, power_law
 from kgdist import machine
-from kgdist.data import staging
+from kgdist.importing import staging
 
 MB = 2**20
 

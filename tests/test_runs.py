@@ -67,7 +67,7 @@ def train_until(spans, monkeypatch, **options):
 
 @pytest.mark.parametrize("model", ["transg", "ctransr"])
 def test_a_run_stopped_within_its_epochs_ends_in_the_same_bits(model, grid, tmp_path, monkeypatch):
-    settings = {"batch_size": 20, "merge_steps": 2, "model.pretrain_epochs": 1, "memory.entities_mb": 0.008}
+    settings = {"batch_size": 20, "merge_steps": 2, "if_used.model.pretrain_epochs": 1, "memory.entities_mb": 0.008}
     options = {"data": grid, "model": model, "dim": 8 if model == "ctransr" else 16, "epochs": 4}
     whole = kgdist.train(out=tmp_path / "whole", settings=settings, **options)
     options |= {"out": tmp_path / "pieces", "settings": settings | {"checkpoint.minutes": 0}}
@@ -141,3 +141,17 @@ def test_a_folder_of_the_user_named_dataset_is_no_part_of_a_run(grid, tmp_path):
     (tmp_path / "dataset/notes.txt").write_text("mine")
     with pytest.raises(KgdistError, match="holds other files"):
         kgdist.train(data=grid, out=tmp_path, epochs=1)
+
+
+def test_a_frozen_run_of_the_second_format_stays_frozen(tmp_path):
+    """Version 0.3.0 wrote it, and marked frozen rows by the sign of their accumulators."""
+    run = shutil.copytree(OLD / "2/frozen", tmp_path / "run")
+    before = graphs.parameters(run)
+    assert kgdist.evaluate(run, data=OLD / "2/data", split="valid")["filtered"] == pytest.approx(
+        graphs.history(run)[-1]["valid"]
+    )
+    kgdist.train(data=OLD / "2/data", out=run, epochs=3)
+    for old, new in zip(before, graphs.parameters(run), strict=True):
+        is_frozen = (old["vector_adagrad"] < 0).reshape(len(old["vector"]), -1).any(axis=1)
+        assert 0 < is_frozen.sum() < len(is_frozen)
+        assert (old["vector"] == new["vector"]).reshape(len(is_frozen), -1).all(axis=1).tolist() == is_frozen.tolist()

@@ -12,22 +12,22 @@ from kgdist.data.dataset import Dataset
 from kgdist.kernels.cpu.membership import TripleSet
 from kgdist.kernels.operators import translate
 from kgdist.kernels.spec import NONE, Chunks, Comparator, Formula, Projection, Side
-from kgdist.training.dice import Dice
-from kgdist.training.loading import Pool, Resident
+from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import NegativePool, RoundData
 from kgdist.training.sampling import Sampler
 
 
 def sample(folder, settings, by_relation=False, irreflexive=False, repeats=1):
     dataset = Dataset(folder)
     triples = dataset.sample("train", None)
-    pool = Pool(torch.arange(dataset.partitions.entities, dtype=torch.int32), torch.empty(0))
-    resident = Resident(torch.tensor(triples).repeat(repeats, 1), None, pool, TripleSet(triples))
+    pool = NegativePool(torch.arange(dataset.partitions.entities, dtype=torch.int32), torch.empty(0))
+    resident = RoundData(torch.tensor(triples).repeat(repeats, 1), None, pool, TripleSet(triples))
     sampler = Sampler(Config.from_settings(settings), dataset.fan_outs())
     formula, marks = (
         Formula(translate, Comparator.L2, Projection(by_relation)),
         torch.full((2 * dataset.relations,), irreflexive),
     )
-    chunks = sampler.chunks(resident, formula, marks, Dice(np.random.default_rng(0), torch.device("cpu")))
+    chunks = sampler.chunks(resident, formula, marks, DeviceGenerator(np.random.default_rng(0), torch.device("cpu")))
     chunks = Chunks(*(part.numpy() for part in chunks))
     queries = np.stack(chunks[:5], axis=-1)[chunks.known != NONE].tolist()
     return triples.tolist(), chunks, queries
@@ -51,15 +51,17 @@ def test_shared_chunks_ask_both_sides_of_each_triple_once(grid, size, reciprocal
 
 def test_an_entity_is_its_own_negative_except_in_a_loop(tmp_path):
     graphs.import_splits({"train": [("a", "r", "b"), ("c", "r", "c")]}, tmp_path)
-    for known, _, _, answer, rival in sample(tmp_path, {}, irreflexive=True)[2]:
-        assert rival == (NONE if known == answer else known)
+    for known, _, _, answer, own_negative in sample(tmp_path, {}, irreflexive=True)[2]:
+        assert own_negative == (NONE if known == answer else known)
 
 
 def test_a_filtered_negative_is_never_a_training_triple(tmp_path):
     graphs.import_splits({"train": graphs.at_random(150, 10, 2)}, tmp_path)
     triples, _, queries = sample(tmp_path, {"negatives.kind": "filtered"}, repeats=20)
     assert len(queries) == 20 * len(triples)
-    corrupted = [[known, r, rival][::side] for known, r, side, _, rival in queries if rival != NONE]
+    corrupted = [
+        [known, r, own_negative][::side] for known, r, side, _, own_negative in queries if own_negative != NONE
+    ]
     assert len(corrupted) > 0.99 * len(queries)
     assert not any(triple in triples for triple in corrupted)
 
@@ -86,17 +88,19 @@ def test_the_triple_set_equals_a_python_set(count, limit):
 @pytest.mark.parametrize("kind", ["shared", "filtered"])
 @pytest.mark.parametrize("projection", [Projection.NONE, Projection.MATRIX])
 def test_a_typed_negative_has_the_type_of_its_answer_and_weights_follow_their_triples(kind, projection):
-    dice, types = Dice(np.random.default_rng(0), torch.device("cpu")), torch.arange(30) % 3
-    triples, rows = dice.integers(30, 200, 3), types.argsort().int()
+    generator, types = DeviceGenerator(np.random.default_rng(0), torch.device("cpu")), torch.arange(30) % 3
+    triples, rows = generator.integers(30, 200, 3), types.argsort().int()
     pool, settings = (
-        Pool(rows, torch.tensor([0, 10, 20, 30]), types),
+        NegativePool(rows, torch.tensor([0, 10, 20, 30]), types),
         {"negatives.kind": kind, "negatives.chunk_size": 9},
     )
-    resident = Resident(triples, triples.sum(1).float(), pool, TripleSet(triples.numpy()))
+    resident = RoundData(triples, triples.sum(1).float(), pool, TripleSet(triples.numpy()))
     sampler = Sampler(Config.from_settings(settings), np.ones((2, 30)))
-    chunks = sampler.chunks(resident, Formula(translate, Comparator.L2, projection), torch.zeros(30, dtype=bool), dice)
+    chunks = sampler.chunks(
+        resident, Formula(translate, Comparator.L2, projection), torch.zeros(30, dtype=bool), generator
+    )
     real = chunks.known != NONE
-    negatives = chunks.negatives[:, None] if kind == "shared" else chunks.rival[..., None]
+    negatives = chunks.negatives[:, None] if kind == "shared" else chunks.own_negative[..., None]
     assert (negatives % 3 == chunks.answer[..., None] % 3)[real].all()
     assert len(negatives.unique()) > 25
     assert (chunks.weight == chunks.known + chunks.relation + chunks.answer)[real].all()

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from kgdist.config import NegativesConfig
 from kgdist.data.buckets import BucketReader
 from kgdist.data.dataset import Dataset
-from kgdist.distributed import plane
-from kgdist.distributed.schedule import choose_order, plan_epoch
-from kgdist.distributed.shards import WAVE, Move, in_waves, next_layout
-from kgdist.training.dice import Dice
-from kgdist.training.loading import load_round
+from kgdist.sharding import affine_plane
+from kgdist.sharding.entity_shards import WAVE, Move, in_waves, next_layout
+from kgdist.sharding.schedule import choose_order, plan_epoch
+from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import load_round
 
 
 @pytest.mark.parametrize("q", [2, 3, 4, 5, 7, 8, 9, 16, 25, 27])
 def test_two_points_lie_on_exactly_one_line(q):
-    lines = plane.lines(q)
+    lines = affine_plane.lines(q)
     assert all(sorted(direction.ravel()) == list(range(q * q)) for direction in lines)
     pairs = Counter(pair for line in lines.reshape(-1, q).tolist() for pair in combinations(sorted(line), 2))
     assert len(pairs) == q * q * (q * q - 1) // 2
@@ -59,7 +59,7 @@ def test_the_loaded_rounds_are_the_stored_triples(workers, keeps, tmp_path):
     for round_ in plan_epoch(5, workers, workers, rng):
         layouts = list(map(next_layout, layouts, round_, strict=False))
         for group, layout in zip(round_, layouts, strict=True):
-            resident = load_round(reader, NegativesConfig(), group, layout, cpu).shuffled(Dice(rng, cpu))
+            resident = load_round(reader, NegativesConfig(), group, layout, cpu).shuffled(DeviceGenerator(rng, cpu))
             ids = {
                 slot * largest + i: dataset.partitions.starts[partition] + i
                 for partition, slot in layout.items()

@@ -10,6 +10,7 @@ import pytest
 
 import kgdist
 from kgdist import KgdistError
+from kgdist.config import OPTIONAL_SETTINGS
 from kgdist.config_files import parse_assignments, read_settings
 from kgdist.models import MODELS, configure
 
@@ -17,7 +18,7 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 def train(data, out, **options):
-    settings = {"model.pretrain_epochs": 1} | options.pop("settings", {})
+    settings = {"if_used.model.pretrain_epochs": 1} | options.pop("settings", {})
     return kgdist.train(data=data, out=out, settings=settings, **{"dim": 8, "epochs": 3} | options)
 
 
@@ -55,7 +56,7 @@ def test_tiny_graphs_finish(model, negatives, triples, settings, tmp_path):
     ],
     ids=str,
 )
-def test_other_recipes_learn(settings, grid, tmp_path):
+def test_other_settings_learn(settings, grid, tmp_path):
     train(
         grid,
         tmp_path,
@@ -74,7 +75,7 @@ def test_transr_starts_from_transe(grid, tmp_path):
         model="transe",
         settings={**configure({"model.name": "transr"}).settings(), "validation.every": 0},
     )
-    train(grid, tmp_path / "r", model="transr", epochs=2, settings={"model.pretrain_epochs": 3})
+    train(grid, tmp_path / "r", model="transr", epochs=2, settings={"if_used.model.pretrain_epochs": 3})
     transe, transr = graphs.history(tmp_path / "e"), graphs.history(tmp_path / "r")
     assert [(e["stage"], e["epoch"]) for e in transr] == [
         ("transe", 1),
@@ -212,7 +213,11 @@ def test_options_override_assignments_which_override_the_file(grid, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("bench/*-negative*.yaml")), ids=lambda path: path.name)
 def test_a_benchmark_config_is_the_same_work_for_every_model(path):
-    configs = [configure(read_settings(path) | {"model.name": name}).settings() | {"model.name": ""} for name in MODELS]
+    def common(name):
+        settings = configure(read_settings(path) | {"model.name": name}).settings()
+        return {key: value for key, value in settings.items() if key not in (*OPTIONAL_SETTINGS, "model.name")}
+
+    configs = list(map(common, MODELS))
     assert all(config == configs[0] for config in configs)
 
 

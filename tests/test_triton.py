@@ -12,15 +12,16 @@ import graphs
 import numpy as np
 import pytest
 import torch
-from kernel_cases import SHAPES, assert_steps_equal_autograd, formula_of
+from kernel_cases import FUSED_LOSSES, SHAPES, assert_steps_equal_autograd, formula_of
 
 import kgdist
 from benchmarks.autograd import Autograd
-from kgdist.distributed.courier import Courier
-from kgdist.distributed.shelf import DistantShelf, HostShelf
 from kgdist.kernels import agreement
 from kgdist.kernels.operators import complex_multiply, multiply, rotate, translate
-from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Loss, Penalty, Projection, Recipe
+from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Projection
+from kgdist.losses.softmax import Softmax
+from kgdist.sharding.offload import AsyncOffloadStore, HostOffloadStore
+from kgdist.sharding.prefetcher import Prefetcher
 
 gpu = pytest.importorskip("kgdist.kernels.gpu", reason="Triton is not installed", exc_type=ModuleNotFoundError)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # conftest.py turns the interpreter on
@@ -36,11 +37,11 @@ def grid():
     return Path(__file__).with_name("formats") / "3/data"
 
 
-@pytest.mark.parametrize("loss", Loss, ids=lambda loss: loss.name)
+@pytest.mark.parametrize("loss", FUSED_LOSSES, ids=lambda loss: loss.name)
 @pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
 @pytest.mark.parametrize("case", [pytest.param(c, marks=EFFORT[c]) for c in range(len(SHAPES))])
 def test_steps_equal_autograd(comparator, loss, case):
-    formula = formula_of(OPERATORS[(comparator + loss) % 4], comparator, Projection((case + loss) % 3))
+    formula = formula_of(OPERATORS[(comparator + loss.fused) % 4], comparator, Projection((case + loss.fused) % 3))
     assert_steps_equal_autograd(
         gpu.TritonKernels(formula, "tf32" if DEVICE == "cpu" else "float32"), formula, loss, case, DEVICE
     )
@@ -68,9 +69,11 @@ def test_a_score_that_is_not_finite_spoils_the_count(comparator, value):
         torch.arange(5, device=DEVICE),
         KnownAnswers(np.zeros(5, int), np.zeros(5, int), np.zeros(1, int)),
     )
-    queries = kernels.ask(relations, {"vector": entities["vector"][:5]}, relation, torch.ones_like(relation))
+    queries = kernels.prepare_queries(
+        relations, {"vector": entities["vector"][:5]}, relation, torch.ones_like(relation)
+    )
     entities["vector"][17, 1] = value
-    assert kernels.count_rivals(queries, relations, relation * 0.0, entities, 0, nothing)[:, 0].isnan().all()
+    assert kernels.count_higher(queries, relations, relation * 0.0, entities, 0, nothing)[:, 0].isnan().all()
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_a_short_training_matches_the_cpu_path(model, tmp_path):
         "device": "cpu",
         "negatives": {"count": 20, "chunk_size": 48},
         "batch_size": 96,
-        "model.pretrain_epochs": 1,
+        "if_used.model.pretrain_epochs": 1,
     }
     results = [
         kgdist.train(
@@ -131,24 +134,27 @@ def test_the_gpu_benchmark_runs_without_ray_and_duckdb(grid):
 
 def test_the_benchmarks_baseline_takes_the_same_steps():
     rng, formula = np.random.default_rng(0), Formula(translate, Comparator.L2)
-    recipe = Recipe(Loss.SOFTMAX, 0.0, 1.0, Penalty.L2, 0.0, True, 0.1, 0.1, 0.1, np.inf)
+    config = agreement.step_config(Softmax(0.0), (0.1, 0.1, 0.1))
     tables, chunks = agreement.random_tables(rng, 8, 2), agreement.random_chunks(rng, 4, 6, 5, False, 2)
-    chunks.known.abs_(), chunks.rival.fill_(-1), chunks.component.fill_(-1), chunks.weight.fill_(1)
+    chunks.known.abs_(), chunks.own_negative.fill_(-1), chunks.component.fill_(-1), chunks.weight.fill_(1)
     both = (Autograd(formula, compiled=False), gpu.TritonKernels(formula, "float32"))
     torch.testing.assert_close(
-        *(agreement.trained(k, recipe, tables, chunks, 2, DEVICE) for k in both), rtol=1e-4, atol=1e-5
+        *(agreement.trained(k, config, tables, chunks, 2, DEVICE) for k in both), rtol=1e-4, atol=1e-5
     )
 
 
-def test_partitions_travel_to_a_distant_shelf_and_back():
+def test_partitions_travel_to_host_memory_and_back():
     device = torch.device(DEVICE)
-    shelf, arena = DistantShelf(HostShelf(), device, Courier(device)), torch.zeros(3, 2, device=device)
+    offload, buffer = (
+        AsyncOffloadStore(HostOffloadStore(), device, Prefetcher(device)),
+        torch.zeros(3, 2, device=device),
+    )
     for partition in range(3):
-        shelf.put(partition, {"vector": arena.fill_(partition)})
-    shelf.expect(1)
-    assert [shelf.peek(partition)["vector"].mean().item() for partition in range(3)] == [0, 1, 2]
-    assert [shelf.take(partition)["vector"].mean().item() for partition in (1, 2)] == [1, 2]
-    assert shelf.in_memory() == {0}
+        offload.put(partition, {"vector": buffer.fill_(partition)})
+    offload.expect(1)
+    assert [offload.peek(partition)["vector"].mean().item() for partition in range(3)] == [0, 1, 2]
+    assert [offload.take(partition)["vector"].mean().item() for partition in (1, 2)] == [1, 2]
+    assert offload.in_memory() == {0}
 
 
 @pytest.mark.gpu
@@ -159,6 +165,6 @@ def test_partitions_travel_to_a_distant_shelf_and_back():
 def test_it_learns_on_gpus(model, cap, workers, grid, tmp_path):
     if torch.cuda.device_count() < workers:
         pytest.skip("there is only one GPU")
-    settings = {"device": "cuda", "batch_size": 100, "model.pretrain_epochs": 4, "memory.entities_mb": cap}
+    settings = {"device": "cuda", "batch_size": 100, "if_used.model.pretrain_epochs": 4, "memory.entities_mb": cap}
     kgdist.train(data=grid, out=tmp_path, model=model, dim=32, epochs=20, workers=workers, settings=settings)
     assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.25  # chance is 0.07

@@ -30,7 +30,9 @@ def weeks(tmp_path_factory):
 
 
 def first_week(weeks, out, model="transg", **settings):
-    kgdist.train(data=weeks[0], out=out, model=model, dim=8, epochs=6, settings={"model.pretrain_epochs": 2} | settings)
+    kgdist.train(
+        data=weeks[0], out=out, model=model, dim=8, epochs=6, settings={"if_used.model.pretrain_epochs": 2} | settings
+    )
     return out
 
 

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 import graphs
+import numpy as np
 import psutil
 import pytest
 from hosts import is_alive, until
@@ -116,7 +117,7 @@ def test_workers_and_ray_end_with_the_command(how, endless, tmp_path):
 @pytest.mark.slow
 def test_three_workers_with_partitions_on_disk_continue_a_run_of_one(grid, tmp_path):
     options = {"data": grid, "out": tmp_path, "model": "transr", "dim": 32}
-    settings = {"model.pretrain_epochs": 3, "batch_size": 50}
+    settings = {"if_used.model.pretrain_epochs": 3, "batch_size": 50}
     kgdist.train(epochs=1, settings=settings, **options)
     result = kgdist.train(
         epochs=12, workers=3, settings=settings | {"memory.entities_mb": 40 * 33 * 4 / 2**20}, **options
@@ -131,9 +132,15 @@ def test_three_workers_with_partitions_on_disk_continue_a_run_of_one(grid, tmp_p
     "name", [pytest.param(name, marks=EFFORT.get(name, [pytest.mark.slow, pytest.mark.exhaustive])) for name in MODELS]
 )
 def test_every_model_learns_on_two_workers(name, grid, tmp_path):
-    settings = {"batch_size": 100, "model.pretrain_epochs": 4, "validation.every": 0}
+    settings = {"batch_size": 100, "if_used.model.pretrain_epochs": 4, "validation.every": 0}
     kgdist.train(data=grid, out=tmp_path, model=name, dim=32, epochs=15, workers=2, settings=settings)
-    assert kgdist.evaluate(tmp_path)["filtered"]["hits_at_10"] > 0.25  # chance is 0.07
+    kgdist.train(data=grid, out=f"{tmp_path}-alone", model=name, dim=32, epochs=15, settings=settings)
+    together, alone = (
+        kgdist.evaluate(run, split="train")["filtered"]["hits_at_10"] for run in (tmp_path, f"{tmp_path}-alone")
+    )
+    assert together > 0.9 * alone > 0.3  # chance is 0.07
+    if name == "transh":
+        np.testing.assert_allclose(np.linalg.norm(graphs.parameters(tmp_path)[1]["normal"], axis=1), 1, rtol=1e-6)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The command line: it parses arguments, calls the Python API and prints."""
 
-import logging
 import os
 import signal
 import sys
@@ -10,8 +9,9 @@ from pathlib import Path
 
 from typer import Typer
 
-from kgdist.cli import making, printing, using
-from kgdist.errors import Fault, KgdistError, printable
+from kgdist.cli import inference, training
+from kgdist.errors import Fault, KgdistError
+from kgdist.logs import log_to_console
 
 GRACE_SECONDS = 20
 MISTAKE_FILE = "KGDIST_MISTAKE_FILE"  # a variable that `launch/torchrun.sh` sets for its workers
@@ -23,8 +23,8 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(making.app)
-app.add_typer(using.app)
+app.add_typer(training.app)
+app.add_typer(inference.app)
 
 
 def _leave(number: int, _: object) -> None:
@@ -34,11 +34,6 @@ def _leave(number: int, _: object) -> None:
     deadline.daemon = True
     deadline.start()
     sys.exit(128 + number)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return "Warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())
 
 
 def _fail(error: KgdistError) -> None:
@@ -55,10 +50,9 @@ def main() -> None:
     if MISTAKE_FILE in os.environ and Path(os.environ[MISTAKE_FILE]).exists():
         return
     signal.signal(signal.SIGTERM, _leave)
-    (handler := logging.StreamHandler()).setFormatter(_Formatter())
-    logging.getLogger("kgdist").addHandler(handler if printing.is_first_rank() else logging.NullHandler())
     try:
-        app(prog_name="kgdist")
+        with log_to_console(always=True):
+            app(prog_name="kgdist")
     except KgdistError as error:
         _fail(error)
     except MemoryError as error:

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 MODEL_HELP = (
     "transg (the default), transr, ctransr, transe, transh, transm, rotate, distmult, complex, rescal, lfm, um, se, "
-    "sme, sme-bilinear, slm, ntn or kg2e."
+    "sme, sme-bilinear, slm, ntn, kg2e, an installed plug-in's name, or package.module:Class."
 )
 
 Run = Annotated[str, Argument(metavar="RUN", help="A folder that `kgdist train` wrote.")]
@@ -19,6 +19,10 @@ Header = Annotated[bool | None, Option(help="Whether text files have a header. B
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The training triples' weights, by name or position.")]
 ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, which the options override.")]
 Model = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
+OwnModel = Annotated[
+    str | None,
+    Option("--model", metavar="MODULE:CLASS", help="The model's class, if the run was trained with your own."),
+]
 Dim = Annotated[int | None, Option(help="Floats in an entity's vector.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. May be repeated.")]
 Workers = Annotated[int, Option(help="Processes to share the entities among.")]

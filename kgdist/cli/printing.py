@@ -1,11 +1,11 @@
 """Results as text."""
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from kgdist.errors import printable
+from kgdist.logs import is_first_rank
 
 _FINDINGS = {
     "repeats": "repeated",
@@ -28,12 +28,8 @@ def show(result: Any, as_json: bool, lines: Callable[[Any], Iterator[str]]) -> N
         print(json.dumps(result) if as_json else text)
 
 
-def is_first_rank() -> bool:
-    """Under torchrun every rank has the result, and one prints it."""
-    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
-
-
 def import_lines(summary: dict[str, Any]) -> Iterator[str]:
+    """The counts and findings of `import`."""
     yield f"{summary['entities']:,} entities in {summary['partitions']} partitions, {summary['relations']:,} relations"
     for split, count in summary["triples"].items():
         names = _FINDINGS | ({"repeats": "repeats dropped"} if split == "train" else {})
@@ -52,6 +48,7 @@ def _skipped_lines(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def split_lines(result: dict[str, Any]) -> Iterator[str]:
+    """The sizes and leaks of `split`."""
     yield f"{result['out']}: " + ", ".join(f"{count:,} {split}" for split, count in result["triples"].items())
     yield from _skipped_lines(result)
     yield f"{result['repeats_dropped']:,} repeated rows were dropped, so no triple is in two splits."
@@ -65,6 +62,8 @@ def split_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    """The estimates of `plan`."""
+
     def parts(sizes: dict[str, float]) -> str:
         return ", ".join(f"{name.replace('_', ' ')} {size:,.0f}" for name, size in sizes.items())
 
@@ -84,30 +83,36 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
 
 
 def answer_lines(answers: list[dict[str, Any]]) -> Iterator[str]:
+    """A score, a label and any name for each answer, separated by tabs."""
     for answer in answers:
         texts = (_plain(answer[key]) for key in ("entity", "relation", "name") if key in answer)
         yield "\t".join([f"{answer['score']:.4f}", *texts])
 
 
 def query_lines(queries: list[dict[str, Any]]) -> Iterator[str]:
+    """The same for many queries, each line after its query."""
     for query in queries:
         yield from (f"{_triple(query)}\t{line}" for line in answer_lines(query["answers"]))
 
 
 def score_lines(triples: list[dict[str, Any]]) -> Iterator[str]:
+    """Each triple with its score."""
     return (f"{_triple(triple)}\t{triple['score']:.4f}" for triple in triples)
 
 
 def export_lines(result: dict[str, Any]) -> Iterator[str]:
+    """What `export` wrote, and the formula."""
     yield f"{result['out']} has {result['entities']:,} entities and {result['relations']:,} relations."
     yield result["formula"].splitlines()[0]
 
 
 def report_lines(result: dict[str, Any]) -> Iterator[str]:
+    """Where the report is."""
     yield f"Wrote {result['out']}."
 
 
 def train_lines(result: dict[str, Any]) -> Iterator[str]:
+    """Which epoch the run keeps."""
     best = result["best"]
     valid = best.get("valid", {})
     quality = "".join(f", with valid {title} {valid[key]:.4f}" for key, title in _QUALITY.items() if key in valid)
@@ -115,6 +120,7 @@ def train_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
+    """The table of ranking metrics, with rows for each part of the breakdown `by`."""
     yield (
         f"{result['stage']}, epoch {result['epoch']}: {result['triples']:,} {result['split']} triples "
         f"({result['with_unseen_entity']:,} with an entity unseen in training, "
@@ -136,6 +142,7 @@ def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
 
 
 def classify_lines(result: dict[str, Any]) -> Iterator[str]:
+    """The accuracy, in all and by relation."""
     made = result["made_negatives"]["test"]
     origin = f", {made:,} of them made false ones" if made else ""
     yield f"Accuracy {result['accuracy']:.4f} on {result['triples']:,} test triples{origin}."
@@ -144,6 +151,7 @@ def classify_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def component_lines(relations: list[dict[str, Any]]) -> Iterator[str]:
+    """Each relation, and under it its components with their examples."""
     for relation in relations:
         yield _plain(relation["relation"])
         for component in relation["components"]:
@@ -155,6 +163,7 @@ def component_lines(relations: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def extract_lines(result: dict[str, Any]) -> Iterator[str]:
+    """The counts of `extract`, and its best facts."""
     yield f"{result['pairs']:,} pairs gave {result['facts']:,} new facts, ranked in {result['out']}/facts.csv."
     if "pairs_in_graph" in result:
         yield (

@@ -1,1 +1,1 @@
-"""Users' files, the dataset that import makes of them, and reading it back."""
+"""The stored dataset, and reading it back. `docs/formats.md` describes its files."""

@@ -24,10 +24,12 @@ Triples = np.ndarray  # int32 [n, 3]
 
 
 def train_file(partition: int) -> str:
+    """The file of the training triples whose heads are in a partition."""
     return f"train/{partition:05d}.parquet"
 
 
 def to_triples(table: pa.Table | pa.RecordBatch) -> Triples:
+    """The columns head, relation and tail as one array."""
     return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1)
 
 
@@ -48,11 +50,14 @@ def fan_outs(relations: pa.Table) -> np.ndarray:
 
 
 def read_table(folder: Folder, name: str, *columns: str) -> pa.Table:
+    """A Parquet file's columns, by default all."""
     with folder.parquet(name) as file:
         return file.read(list(columns) or None, use_threads=False)
 
 
 class Dataset:
+    """A folder that `kgdist import` wrote: its counts, and its triples as ids."""
+
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
         if not self.folder.has(MANIFEST):
@@ -87,6 +92,7 @@ class Dataset:
 
     @cached_property
     def entity_types(self) -> np.ndarray:
+        """int32 [entities] each one's place in `types`, or len(types) for none."""
         return read_types(self.folder, ENTITIES, self.types)
 
     @cached_property
@@ -98,6 +104,7 @@ class Dataset:
         return self._relation_table[column].to_numpy()
 
     def fan_outs(self) -> np.ndarray:
+        """[2, relations] tails per head and heads per tail in train."""
         return fan_outs(self._relation_table)
 
     def facts(self, split: str) -> Iterator[Triples]:
@@ -109,7 +116,7 @@ class Dataset:
             table = read_table(self.folder, f"{split}.parquet")
             yield to_triples(table.filter(table["truth"]))
 
-    def falsehoods(self, split: str) -> Triples:
+    def false_triples(self, split: str) -> Triples:
         """The triples of valid or test that are marked false."""
         table = read_table(self.folder, f"{split}.parquet")
         return to_triples(table)[~table["truth"].to_numpy()]

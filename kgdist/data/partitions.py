@@ -10,6 +10,8 @@ MAX_PARTITIONS = 4096  # the bucket index has an entry for each pair
 
 @dataclass(frozen=True)
 class Partitions:
+    """How `entities` ids are divided into `count` partitions."""
+
     entities: int
     count: int
 
@@ -22,9 +24,11 @@ class Partitions:
 
     @property
     def largest(self) -> int:
+        """The entities in the largest partition."""
         return self.size(0)
 
     def size(self, partition: int) -> int:
+        """The entities in a partition."""
         return int(self.starts[partition + 1] - self.starts[partition])
 
 

@@ -1,1 +1,1 @@
-"""What lets many workers train one model: the schedule, the entity shards and the relation store."""
+"""Starts the worker processes and Ray, and lets the workers talk to each other. It knows nothing of embeddings."""

@@ -16,7 +16,7 @@ from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.elastic.rendezvous.utils import parse_rendezvous_endpoint
 
-from kgdist.distributed.meeting import address_towards
+from kgdist.distributed.rendezvous import address_towards
 
 MISTAKE_STATUS = 2
 

@@ -11,14 +11,16 @@ from kgdist.arrays import groups
 from kgdist.config import Config
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples, fan_outs, read_table
 from kgdist.distributed.launch import launch
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import require_positive, unknown
 from kgdist.evaluation.classification import fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, Ranks, summarise
-from kgdist.evaluation.scoring import score_triples
-from kgdist.evaluation.trained import Graph, Trained
 from kgdist.isolation import torch_defaults
+from kgdist.models.registry import ModelChoice
 from kgdist.runs.run import Run
+from kgdist.scoring.known_graph import KnownGraph
+from kgdist.scoring.trained_model import TrainedModel
+from kgdist.scoring.triples import score_triples
 from kgdist.storage import Location
 
 CATEGORIES = ("1-1", "1-N", "N-1", "N-N")
@@ -37,6 +39,7 @@ def evaluate(
     limit: int | None = None,
     typed: bool | None = None,
     workers: int = 1,
+    model: ModelChoice | None = None,
 ) -> dict[str, Any]:
     """The `raw` and `filtered` ranking metrics of a run's best epoch, and the same `by_side`, `by_relation`
     and `by_category`.
@@ -49,14 +52,14 @@ def evaluate(
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     require_positive(limit=limit, workers=workers)
-    opened = Run(run)
+    opened = Run(run, model)
     typed = opened.config.negatives.by_type if typed is None else typed
     if typed:
         opened.require_types()
     return _on_workers(partial(_evaluate, opened, data, split, limit, typed), opened, workers)
 
 
-def _on_workers(work: Callable[[Team], dict[str, Any]], run: Run, workers: int) -> dict[str, Any]:
+def _on_workers(work: Callable[[ProcessGroup], dict[str, Any]], run: Run, workers: int) -> dict[str, Any]:
     timeout = max(run.config.timeout, Config().timeout)
     result = launch(work, Config.from_settings({"workers": workers, "timeout": timeout, "restarts": 0}))
     for warning in result["warnings"]:
@@ -65,14 +68,14 @@ def _on_workers(work: Callable[[Team], dict[str, Any]], run: Run, workers: int) 
 
 
 def _evaluate(
-    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, team: Team
+    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, world: ProcessGroup
 ) -> dict[str, Any]:
-    trained, graph = Trained(run, team, any_stage=True), Graph(run, data)
+    trained, graph = TrainedModel(run, world, any_stage=True), KnownGraph(run, data)
     triples = graph.sample(split, limit)
     ranker = Ranker(
         triples, graph.facts(), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
     )
-    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.engine)
+    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.backend)
     return {
         **_both(ranks, ...),
         **_breakdowns(run, ranks, triples[:, RELATION]),
@@ -84,7 +87,7 @@ def _evaluate(
     }
 
 
-def _circumstances(run: Run, trained: Trained, graph: Graph, triples: Triples, split: str) -> dict[str, Any]:
+def _circumstances(run: Run, trained: TrainedModel, graph: KnownGraph, triples: Triples, split: str) -> dict[str, Any]:
     """What is needed to judge figures on these triples."""
     trained_on = graph.count_trained_on(triples, split)
     return {
@@ -120,20 +123,22 @@ def _breakdowns(run: Run, ranks: Ranks, relation: np.ndarray) -> dict[str, Any]:
 
 
 @torch_defaults()
-def classify(run: Location, *, data: Location | None = None, workers: int = 1) -> dict[str, Any]:
+def classify(
+    run: Location, *, data: Location | None = None, workers: int = 1, model: ModelChoice | None = None
+) -> dict[str, Any]:
     """The `accuracy` with which a run tells the true test triples from the false, and the same `by_relation`.
 
     Thresholds are fitted on valid alone. A split with no false triples gets a made one for each true one.
     """
     require_positive(workers=workers)
-    return _on_workers(partial(_classify, opened := Run(run), data), opened, workers)
+    return _on_workers(partial(_classify, opened := Run(run, model), data), opened, workers)
 
 
-def _classify(run: Run, data: Location | None, team: Team) -> dict[str, Any]:
-    trained, graph = Trained(run, team, any_stage=True), Graph(run, data)
+def _classify(run: Run, data: Location | None, world: ProcessGroup) -> dict[str, Any]:
+    trained, graph = TrainedModel(run, world, any_stage=True), KnownGraph(run, data)
     facts, entities = graph.facts, run.partitions.entities
     valid, test = (
-        label(graph.sample(s, None), graph.falsehoods(s), facts, entities, SPLITS.index(s)) for s in SPLITS[1:]
+        label(graph.sample(s, None), graph.false_triples(s), facts, entities, SPLITS.index(s)) for s in SPLITS[1:]
     )
     score = partial(score_triples, trained.model, trained.shards, trained.relations)
     valid_scores = score(valid.triples)

@@ -7,13 +7,15 @@ import numpy as np
 
 from kgdist.arrays import groups
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples
-from kgdist.evaluation.questions import ENTITY_BITS
 from kgdist.kernels.cpu.membership import is_among
+from kgdist.scoring.queries import ENTITY_BITS
 
 TRIES = 32
 
 
 class Labelled(NamedTuple):
+    """Triples that are each marked as true or false."""
+
     triples: Triples
     truth: np.ndarray  # bool [n]
     made: int  # how many of the false triples we made
@@ -66,4 +68,5 @@ def fit_thresholds(examples: Labelled, scores: np.ndarray, relations: int) -> np
 
 
 def is_right(examples: Labelled, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """bool [n] whether each example's score is on the right side of its relation's threshold."""
     return (scores > thresholds[examples.triples[:, RELATION]]) == examples.truth

@@ -8,13 +8,13 @@ import torch
 
 from kgdist.arrays import groups
 from kgdist.data.dataset import Triples
-from kgdist.distributed.shards import EntityShards
 from kgdist.errors import KgdistError
-from kgdist.evaluation.questions import ask_both_sides, find_known_answers
-from kgdist.evaluation.scoring import NOT_FINITE
-from kgdist.kernels.engine import Engine
-from kgdist.kernels.free import FreeKernels
-from kgdist.kernels.spec import Formula, FreeFormula, Kernels, KnownAnswers, Selection, Tables
+from kgdist.kernels.autograd import AutogradKernels
+from kgdist.kernels.backend import Backend
+from kgdist.kernels.spec import Formula, Kernels, KnownAnswers, ScoreFunction, Selection, Tables
+from kgdist.scoring.queries import find_known_answers, queries_for_both_sides
+from kgdist.scoring.triples import NOT_FINITE
+from kgdist.sharding.entity_shards import EntityShards
 
 Metrics = dict[str, float]
 
@@ -30,6 +30,7 @@ class Ranks(NamedTuple):
 
 
 def summarise(ranks: np.ndarray) -> Metrics:
+    """The mean reciprocal rank, the mean rank and the shares of hits."""
     hits = {f"hits_at_{k}": int(np.count_nonzero(ranks <= k)) / ranks.size for k in (1, 3, 10)}
     return {"mrr": float((1 / ranks).sum()) / ranks.size, "mean_rank": float(ranks.sum()) / ranks.size, **hits}
 
@@ -48,23 +49,23 @@ class Ranker:
         reciprocal: bool,
         types: np.ndarray | None = None,
     ) -> None:
-        self._questions = ask_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
-        self._order = np.lexsort([self._questions.side, self._questions.relation])
+        self._queries = queries_for_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
+        self._order = np.lexsort([self._queries.side, self._queries.relation])
         self._known, self._types = find_known_answers(triples, facts, relations), types
 
     def rank(
         self,
-        formula: Formula | Selection | FreeFormula,
+        formula: Formula | Selection | ScoreFunction,
         shards: EntityShards,
         relations: Tables,
-        engine: Engine,
+        backend: Backend,
         at_once: int = 0,
     ) -> Ranks:
-        """All workers call this together. `at_once` questions share a pass over the entities."""
-        floats = relations["weight"].shape[1] * shards.arena["vector"].shape[1]
-        at_once, kernels = at_once or max(1, QUERY_FLOATS_AT_ONCE // floats), engine.select(formula)
+        """All workers call this together. `at_once` queries share a pass over the entities."""
+        floats = relations["weight"].shape[1] * shards.buffer["vector"].shape[1]
+        at_once, kernels = at_once or max(1, QUERY_FLOATS_AT_ONCE // floats), backend.select(formula)
         counts = np.empty((len(self._order), 2))
-        for order, eligible in self._contests():
+        for order, eligible in self._candidate_sets():
             for first in range(0, len(order), at_once):
                 places = order[first : first + at_once]
                 counts[places] = self._count(kernels, shards, relations, places, eligible)
@@ -74,35 +75,35 @@ class Ranker:
         ahead, known_ahead = counts.T.reshape(2, 2, -1)
         return Ranks(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
 
-    def _contests(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """The questions that have the same candidates, with those candidates' ids, or None for all."""
+    def _candidate_sets(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """The queries that have the same candidates, with those candidates' ids, or None for all."""
         if self._types is None:
             yield self._order, None
         else:
-            for kind, members in groups(self._types[self._questions.answer.numpy()[self._order]]):
+            for kind, members in groups(self._types[self._queries.answer.numpy()[self._order]]):
                 yield self._order[members], np.flatnonzero(self._types == kind)
 
     def _count(
         self, kernels: Kernels, shards: EntityShards, relations: Tables, places: np.ndarray, eligible: np.ndarray | None
     ) -> np.ndarray:
-        """[n, 2] see `Kernels.count_rivals`."""
-        asked, device = self._questions.take(places), shards.device
+        """[n, 2] see `Kernels.count_higher`."""
+        asked, device = self._queries.take(places), shards.device
         both = shards.gather(np.concatenate([asked.known, asked.answer]))
         known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
-        queries = kernels.ask(relations, known, asked.relation.to(device).long(), asked.side.to(device))
-        scores = kernels.answer_scores(queries, relations, answers)
+        prepared = kernels.prepare_queries(relations, known, asked.relation.to(device).long(), asked.side.to(device))
+        scores = kernels.answer_scores(prepared, relations, answers)
         filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
         filters = filters if eligible is None else _among(filters, eligible)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
         # Each call costs the fused kernels a pass over the queries. A free formula broadcasts, and needs small pieces.
-        for first, tables in shards.pieces(0 if isinstance(kernels, FreeKernels) else CANDIDATES_AT_ONCE):
+        for first, tables in shards.pieces(0 if isinstance(kernels, AutogradKernels) else CANDIDATES_AT_ONCE):
             if eligible is not None:
                 low, high = eligible.searchsorted([first, first + len(tables["vector"])]).tolist()
                 first, tables = low, {name: table[eligible[low:high] - first] for name, table in tables.items()}
             if len(tables["vector"]):
                 candidates = {name: table.to(device) for name, table in tables.items()}
-                own += kernels.count_rivals(queries, relations, scores, candidates, first, filters)
-        return shards.team.sum(own).cpu().numpy()
+                own += kernels.count_higher(prepared, relations, scores, candidates, first, filters)
+        return shards.world.all_reduce(own).cpu().numpy()
 
 
 def _among(known: KnownAnswers, eligible: np.ndarray) -> KnownAnswers:

@@ -9,16 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from kgdist.data.files import require_outside
-from kgdist.data.sources import Source
 from kgdist.errors import KgdistError, require_positive, unknown
 from kgdist.extraction import ranking
 from kgdist.extraction.features import features
 from kgdist.extraction.knowledge import Knowledge, Pair
 from kgdist.extraction.mentions import NO_RELATION, Mention, parse_roles, read_mentions
 from kgdist.extraction.sm2r import Sm2r
+from kgdist.importing.files import require_outside
+from kgdist.importing.sources import Source
 from kgdist.isolation import torch_defaults
 from kgdist.kernels.spec import NONE
+from kgdist.models.registry import ModelChoice
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 from kgdist.storage.outputs import OutputFolder
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 class Fact(NamedTuple):
+    """A triple that the text model proposes."""
+
     head: str
     relation: str
     tail: str
@@ -52,6 +55,7 @@ def extract(
     header: bool | None = None,
     epochs: int = 20,
     seed: int = 0,
+    model: ModelChoice | None = None,
 ) -> dict[str, Any]:
     """Train a text model on `train`, and write the facts that it finds in `sentences` to the folder `out`.
 
@@ -66,7 +70,7 @@ def extract(
     output = OutputFolder(out, "extract", last=FACTS)
     require_outside(output.folder, sentences, train)
     output.check()
-    knowledge = None if run is None else Knowledge(Run(run), data)
+    knowledge = None if run is None else Knowledge(Run(run, model), data)
     for warning in knowledge.warnings if knowledge else ():
         logger.warning(warning)
     roles = parse_roles(columns)

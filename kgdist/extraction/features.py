@@ -24,6 +24,7 @@ def _mark(words: list[str], name: list[str], marker: str) -> list[str]:
 
 
 def features(mention: Mention) -> list[str]:
+    """The distinct features of a mention, as strings."""
     words = _words(mention.sentence)
     names = {HEAD: _words(mention.head_name or mention.head), TAIL: _words(mention.tail_name or mention.tail)}
     for marker in sorted(names, key=lambda marker: -len(names[marker])):  # one name may hold the other

@@ -7,20 +7,23 @@ import pyarrow as pa
 
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, read_table
 from kgdist.data.vocabulary import find_ids
-from kgdist.distributed.team import Team
-from kgdist.evaluation.questions import ENTITY_BITS
-from kgdist.evaluation.scoring import TRIPLES_AT_ONCE, score_triples
-from kgdist.evaluation.trained import Graph, Trained
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.kernels.spec import NONE
 from kgdist.runs.run import Run
+from kgdist.scoring.known_graph import KnownGraph
+from kgdist.scoring.queries import ENTITY_BITS
+from kgdist.scoring.trained_model import TrainedModel
+from kgdist.scoring.triples import TRIPLES_AT_ONCE, score_triples
 from kgdist.storage import Location
 
 Pair = tuple[str, str]
 
 
 class Knowledge:
+    """A run's training triples and scores, looked up by label."""
+
     def __init__(self, run: Run, data: Location | None) -> None:
-        self._run, self._graph, self._trained = run, Graph(run, data), Trained(run, Team())
+        self._run, self._graph, self._trained = run, KnownGraph(run, data), TrainedModel(run, ProcessGroup())
         self.relations: list[str] = read_table(run.folder, RELATIONS)["label"].to_pylist()
         self.untrained_relations = run.untrained(RELATIONS)
         self.warnings = self._trained.warnings + self._graph.warnings

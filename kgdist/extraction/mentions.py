@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from kgdist.data.columns import USUAL_NAMES, ReadOptions, find_column
-from kgdist.data.rows import as_text
-from kgdist.data.sources import Part, Source, open_source
 from kgdist.errors import KgdistError, unknown
+from kgdist.importing.columns import USUAL_NAMES, ReadOptions, find_column
+from kgdist.importing.rows import as_text
+from kgdist.importing.sources import Part, Source, open_source
 
 NO_RELATION = "NA"
 ROLES = {
@@ -19,6 +19,8 @@ REQUIRED = ("head", "tail", "sentence")
 
 
 class Mention(NamedTuple):
+    """A sentence about two entities, and the relation that it states if that is known."""
+
     head: str
     tail: str
     sentence: str

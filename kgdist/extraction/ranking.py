@@ -10,6 +10,7 @@ def with_top_bonus(text: np.ndarray, graph: np.ndarray, relation: np.ndarray, to
 
 
 def standardised(scores: np.ndarray) -> np.ndarray:
+    """The scores with a mean of 0 and a standard deviation of 1."""
     return (scores - scores.mean()) / (scores.std() or 1) if len(scores) else scores
 
 
@@ -25,4 +26,5 @@ def precision_recall(scores: np.ndarray, is_true: np.ndarray, all_true: int) -> 
 
 
 def average_precision(precision: np.ndarray, recall: np.ndarray) -> float:
+    """The area under a curve of `precision_recall`."""
     return float((precision * np.diff(recall, prepend=0)).sum())

@@ -15,6 +15,8 @@ MENTIONS_AT_ONCE = 1 << 14
 
 
 class Sm2r:
+    """A vector for each feature (`words`) and for each relation."""
+
     def __init__(self, mentions: list[list[str]], relations: int, rng: np.random.Generator) -> None:
         """A mention is a list of features. Those that `mentions` lack will count for nothing."""
         self._index = {feature: row for row, feature in enumerate(dict.fromkeys(chain.from_iterable(mentions)))}

@@ -2,21 +2,24 @@
 
 from typing import Any
 
-from kgdist.data.sources import Source
+from kgdist.importing.sources import Source
 from kgdist.inference.predictor import Answer, Predictor
+from kgdist.models.registry import ModelChoice
 from kgdist.storage import Location
 
 
-def predict(run: Location, *, data: Location | None = None, **options: Any) -> list[Answer]:
+def predict(
+    run: Location, *, data: Location | None = None, model: ModelChoice | None = None, **options: Any
+) -> list[Answer]:
     """See `Predictor.predict`."""
-    return Predictor(run, data=data).predict(**options)
+    return Predictor(run, data=data, model=model).predict(**options)
 
 
-def score(run: Location, triples: Source, **options: Any) -> list[Answer]:
+def score(run: Location, triples: Source, *, model: ModelChoice | None = None, **options: Any) -> list[Answer]:
     """See `Predictor.score`."""
-    return Predictor(run).score(triples, **options)
+    return Predictor(run, model=model).score(triples, **options)
 
 
-def neighbors(run: Location, entity: str, **options: Any) -> list[Answer]:
+def neighbors(run: Location, entity: str, *, model: ModelChoice | None = None, **options: Any) -> list[Answer]:
     """See `Predictor.neighbors`."""
-    return Predictor(run).neighbors(entity, **options)
+    return Predictor(run, model=model).neighbors(entity, **options)

@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 
 from kgdist.data import vocabulary
 from kgdist.data.dataset import ENTITIES, RELATIONS, read_table
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import KgdistError
-from kgdist.evaluation.trained import Trained
 from kgdist.isolation import torch_defaults
-from kgdist.kernels.spec import SHARED, Tables
+from kgdist.kernels.spec import Formula, Tables
+from kgdist.models.registry import ModelChoice
 from kgdist.runs.run import Run
+from kgdist.scoring.trained_model import TrainedModel
 from kgdist.storage import Folder, Location
 from kgdist.storage.folder import manifest_bytes
 from kgdist.storage.outputs import OutputFolder
@@ -43,25 +44,25 @@ logger = logging.getLogger(__name__)
 
 
 @torch_defaults()
-def export(run: Location, *, out: Location) -> dict[str, Any]:
+def export(run: Location, *, out: Location, model: ModelChoice | None = None) -> dict[str, Any]:
     """Write entities.parquet, relations.parquet and model.json into the folder `out`, and return what the last says."""
-    opened, output = Run(run), OutputFolder(out, "export", last=MANIFEST, recognise=_export_without_receipt)
-    trained = Trained(opened, Team(), "cpu")
+    opened, output = Run(run, model), OutputFolder(out, "export", last=MANIFEST, recognise=_export_without_receipt)
+    trained = TrainedModel(opened, ProcessGroup(), "cpu")
     for warning in trained.warnings:
         logger.warning(warning)
-    model, has = trained.model, {"complex": trained.model.is_complex, "reciprocal": opened.config.model.reciprocal}
+    has = {"complex": trained.model.is_complex, "reciprocal": opened.config.model.reciprocal}
     description = {
-        "model": model.name,
+        "model": trained.model.name,
         "epoch": trained.epoch["epoch"],
         "entities": opened.partitions.entities,
         "relations": opened.relations,
-        "formula": inspect.getdoc(model),
+        "formula": inspect.getdoc(trained.model),
         "notes": [note for topic, note in NOTES.items() if has.get(topic, True)],
         "settings": opened.config.model.model_dump(),
     }
     with output.replacing():
         _write(output, ENTITIES, _entity_rows(opened, trained))
-        _write(output, RELATIONS, _relation_rows(opened, trained.relations))
+        _write(output, RELATIONS, _relation_rows(opened, trained))
         output.write(MANIFEST, manifest_bytes(FORMAT, description))
     return {"out": str(output.folder), **description}
 
@@ -88,35 +89,35 @@ def _export_without_receipt(folder: Folder) -> list[str]:
     return [ENTITIES, RELATIONS, MANIFEST] if is_export else []
 
 
-def _entity_rows(run: Run, trained: Trained) -> Iterator[pa.Table]:
+def _entity_rows(run: Run, trained: TrainedModel) -> Iterator[pa.Table]:
     batches = (batch for _, batch in vocabulary.scan(run.folder, ENTITIES, "label", "name", "type", "degree"))
     waiting = pa.Table.from_batches([next(batches)])
     for _, tables in trained.shards.held():
         count = len(tables["vector"])
         while len(waiting) < count:
             waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(batches)])])
-        yield from _with_parameters(waiting[:count], _parameters(tables))
+        yield from _with_parameters(waiting[:count], _arrays(tables))
         waiting = waiting[count:]
 
 
-def _relation_rows(run: Run, tables: Tables) -> Iterator[pa.Table]:
-    arrays, columns = _parameters(tables), {}
-    rows = len(arrays["weight"])
-    if "vector" in arrays:
+def _relation_rows(run: Run, trained: TrainedModel) -> Iterator[pa.Table]:
+    arrays, declared, columns = _arrays(trained.relations), trained.relation_schema.declared, {}
+    rows, formula = len(arrays["weight"]), trained.model.ranking_formula
+    if "vector" not in declared:  # readers may count on the column
+        arrays["vector"] = arrays[formula.table] if isinstance(formula, Formula) else np.zeros((rows, 0), np.float32)
+    elif declared["vector"].components:
         arrays["components"] = arrays["vector"]
         arrays["vector"] = arrays["components"][np.arange(rows), arrays["weight"].argmax(axis=1)]
-    else:  # the model has none, but readers may count on the column
-        arrays["vector"] = arrays.get("phase", np.zeros((rows, 0), dtype=np.float32))
     for name, array in arrays.items():
-        if name.startswith(SHARED):
+        if trained.relation_schema.is_shared(name):
             columns[name] = np.broadcast_to(array, (run.relations, *array.shape[1:]))
         else:
             columns |= dict(zip((name, f"reciprocal_{name}"), np.split(array, rows // run.relations), strict=False))
     return _with_parameters(read_table(run.folder, RELATIONS, "label", "triples"), columns)
 
 
-def _parameters(tables: Tables) -> dict[str, np.ndarray]:
-    return {name: table.numpy() for name, table in tables.items() if not name.endswith("_adagrad")}
+def _arrays(tables: Tables) -> dict[str, np.ndarray]:
+    return {name: table.numpy() for name, table in tables.items()}
 
 
 def _with_parameters(labels: pa.Table, arrays: dict[str, np.ndarray]) -> Iterator[pa.Table]:

@@ -24,6 +24,7 @@ class Labels:
         self._folder, self._name, self._is_kept, self.untrained = folder, name, size <= KEPT_ROWS, untrained
 
     def ids(self, labels: pa.Array, origin: str = "") -> np.ndarray:
+        """[n] the id of each label. An error names the first that is unknown or untrained, and its `origin`."""
         if self._is_kept:
             ids = np.array([self._index.get(label, NONE) for label in labels.to_pylist()], dtype=np.int32)
         else:

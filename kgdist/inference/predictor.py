@@ -14,21 +14,23 @@ from torch.nn.functional import normalize
 from kgdist import machine
 from kgdist.data.dataset import COLUMNS, ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
 from kgdist.data.partitions import Partitions
-from kgdist.data.sources import Source, source_name
-from kgdist.distributed.shards import EntityShards
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import KgdistError, require_positive, require_text, unknown
-from kgdist.evaluation.questions import Questions, ask, find_known_answers
-from kgdist.evaluation.scoring import apply, score_triples
-from kgdist.evaluation.trained import Graph, Trained
+from kgdist.importing.sources import Source, source_name
 from kgdist.inference.labels import Labels
 from kgdist.inference.reading import read_queries, read_triples
 from kgdist.inference.search import Exclusions, blocks, model_scorer, search
 from kgdist.isolation import torch_defaults
 from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.spec import NONE, KnownAnswers, Side, Tables
+from kgdist.models.registry import ModelChoice
 from kgdist.runs import answer_types
 from kgdist.runs.run import Run
+from kgdist.scoring.known_graph import KnownGraph
+from kgdist.scoring.queries import Queries, find_known_answers, make_queries
+from kgdist.scoring.trained_model import TrainedModel
+from kgdist.scoring.triples import apply, score_triples
+from kgdist.sharding.entity_shards import EntityShards
 from kgdist.storage import Location
 
 Answer = dict[str, Any]
@@ -40,25 +42,26 @@ logger = logging.getLogger(__name__)
 
 class Predictor:
     """A run's best epoch, on the CPU. A small entity table stays in memory. A large one is read again, a partition
-    at a time, for each batch of questions.
+    at a time, for each batch of asked.
 
     `data` is a dataset to take known facts from as well, or the run's own after a move.
+    `model` is the class of a model of your own, or its `package.module:Class`.
     """
 
     @torch_defaults()
-    def __init__(self, run: Location, *, data: Location | None = None) -> None:
-        self.run, self._data = Run(run), data
-        trained, count = Trained(self.run, Team(), "cpu"), self.run.partitions.entities
+    def __init__(self, run: Location, *, data: Location | None = None, model: ModelChoice | None = None) -> None:
+        self.run, self._data = Run(run, model), data
+        trained, count = TrainedModel(self.run, ProcessGroup(), "cpu"), self.run.partitions.entities
         self._model, self._relations, self._shards = trained.model, trained.relations, trained.shards
         self._entities = Labels(self.run.folder, ENTITIES, count, self.run.untrained(ENTITIES))
         self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations, self.run.untrained(RELATIONS))
         for warning in trained.warnings:
             logger.warning(warning)
-        row_bytes = sum(4 * table.shape[1:].numel() for table in self._shards.arena.values())
-        if count * row_bytes <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
+        if trained.entity_schema.size(count) <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
             whole = self._shards.gather(np.arange(count))
-            empty = {name: table[:0] for name, table in whole.items()}
-            self._shards = EntityShards(Team(), Partitions(count, 1), lambda _: whole, empty, self._shards.device)
+            self._shards = EntityShards(
+                ProcessGroup(), Partitions(count, 1), lambda _: whole, trained.entity_schema, self._shards.device
+            )
 
     @torch_defaults()
     def predict(
@@ -76,7 +79,7 @@ class Predictor:
         """The best answers for the one of `head`, `relation` and `tail` that is left out, best first. Each has its
         `entity` or `relation`, its `score`, and its `name` and `type` if it has them.
 
-        `queries` is a source of many such questions, and each then comes back with its `answers`.
+        `queries` is a source of many such asked, and each then comes back with its `answers`.
         `exclude_known` leaves out the facts of train, valid and test. `of_type` admits only entities of that type.
         Without it, a run trained with `negatives.by_type` admits the types that the relation has in train.
         """
@@ -139,8 +142,8 @@ class Predictor:
     def _ends_for(self, triples: Triples, top: int, exclude_known: bool, of_type: str | None) -> list[list[Answer]]:
         for_head, count = triples[:, HEAD] == NONE, len(triples)
         side = torch.from_numpy(np.where(for_head, np.int32(Side.HEAD), np.int32(Side.TAIL)))
-        questions = ask(torch.from_numpy(triples), side, self.run.relations, self._model.config.reciprocal)
-        own = np.where(self._has_loops[triples[:, RELATION]], NONE, questions.known.numpy())
+        asked = make_queries(torch.from_numpy(triples), side, self.run.relations, self._model.config.reciprocal)
+        own = np.where(self._has_loops[triples[:, RELATION]], NONE, asked.known.numpy())
         exclusions = self._of_type(Exclusions(own, self._entities.untrained), of_type)
         if of_type is None and self.run.config.negatives.by_type:
             seen = self._answer_types[triples[:, RELATION], for_head.astype(int)]
@@ -149,16 +152,16 @@ class Predictor:
             both = find_known_answers(triples, self._graph.facts(), self.run.relations)
             places = np.arange(count) + count * for_head
             exclusions = exclusions._replace(known=KnownAnswers(both.start[places], both.stop[places], both.entities))
-        scorer = model_scorer(self._model, self._relations, self._shards.gather(questions.known.numpy()), questions)
+        scorer = model_scorer(self._model, self._relations, self._shards.gather(asked.known.numpy()), asked)
         ids, scores = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions)
-        self._rescore(questions, ids, scores)
+        self._rescore(asked, ids, scores)
         return _answers("entity", self._entities, ids, scores)
 
-    def _rescore(self, questions: Questions, ids: np.ndarray, scores: np.ndarray) -> None:
+    def _rescore(self, asked: Queries, ids: np.ndarray, scores: np.ndarray) -> None:
         """The search's matrix products round a short distance badly, so the winners get the arithmetic of `score`."""
         row, column = np.nonzero(scores > -np.inf)
         if len(row):
-            known, relation, side, _ = (part.numpy()[row] for part in questions)
+            known, relation, side, _ = (part.numpy()[row] for part in asked)
             triples = np.stack([known, relation, ids[row, column]], axis=1)
             triples = np.where(side[:, None] == Side.TAIL, triples, triples[:, ::-1])
             scores[row, column] = apply(self._model.score, self._shards, self._relations, triples)
@@ -198,8 +201,8 @@ class Predictor:
         return exclusions._replace(types=self._types, is_allowed=np.tile(is_allowed, (len(exclusions.own), 1)))
 
     @cached_property
-    def _graph(self) -> Graph:
-        for warning in (graph := Graph(self.run, self._data)).warnings:
+    def _graph(self) -> KnownGraph:
+        for warning in (graph := KnownGraph(self.run, self._data)).warnings:
             logger.warning(warning)
         return graph
 

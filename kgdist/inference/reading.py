@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kgdist.data.columns import USUAL_NAMES, ReadOptions, choose_columns, find_column, parse_columns
 from kgdist.data.dataset import COLUMNS
-from kgdist.data.rows import as_text, check_rows
-from kgdist.data.sources import Source, open_source, source_name
 from kgdist.errors import KgdistError
+from kgdist.importing.columns import USUAL_NAMES, ReadOptions, choose_columns, find_column, parse_columns
+from kgdist.importing.rows import as_text, check_rows
+from kgdist.importing.sources import Source, open_source, source_name
 
 ASKED = "?"
 
@@ -36,8 +36,8 @@ def read_queries(source: Source, header: bool | None) -> pa.Table:
                 positions = named
             elif width == 2:
                 raise KgdistError(
-                    f"{part.origin} has two columns. Head them with two of head, relation and tail, or put {ASKED} where "
-                    "the answer belongs."
+                    f"{part.origin} has two columns. Head them with two of head, relation and tail, or put {ASKED} "
+                    "where the answer belongs."
                 )
             else:
                 positions = choose_columns(part.origin, part.first_row, part.is_header, options)

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from kgdist.arrays import concatenated_ranges, groups
 from kgdist.errors import KgdistError
-from kgdist.evaluation.questions import Questions
-from kgdist.evaluation.scoring import NOT_FINITE
-from kgdist.kernels.free.rows import oriented, rows_of
+from kgdist.kernels.autograd.rows import oriented, relation_row, rows_of
 from kgdist.kernels.reference.scoring import build_queries, into_space, score_shared
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Tables
 from kgdist.models.base import Model
+from kgdist.scoring.queries import Queries
+from kgdist.scoring.triples import NOT_FINITE
 
 # For candidates' tables, some of the questions [n] at a time with their scores [n, m].
 Scorer = Callable[[Tables], Iterator[tuple[np.ndarray, Tensor]]]
@@ -23,31 +23,32 @@ FLOATS_AT_ONCE = 1 << 22
 
 
 def blocks(members: np.ndarray, floats_each: int) -> list[np.ndarray]:
+    """Some indices in blocks that each need at most FLOATS_AT_ONCE."""
     return np.array_split(members, min(len(members), 1 + len(members) * floats_each // FLOATS_AT_ONCE))
 
 
-def model_scorer(model: Model, relations: Tables, known: Tables, questions: Questions) -> Scorer:
+def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries) -> Scorer:
     """Scores as `evaluate` ranks by. `known` has a row for each question."""
-    formula, by_relation = model.ranking_formula, list(groups((4 * questions.relation + questions.side).numpy()))
+    formula, by_relation = model.ranking_formula, list(groups((4 * asked.relation + asked.side).numpy()))
 
     def by_score(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         for _, members in by_relation:
-            r, side = rows_of(relations, int(questions.relation[members[0]])), int(questions.side[members[0]])
+            r, side = relation_row(relations, int(asked.relation[members[0]])), int(asked.side[members[0]])
             for block in blocks(members, candidates["vector"].numel()):
                 yield block, oriented(model.score, rows_of(known, (block, None)), r, rows_of(candidates, None), side)
 
     def by_products(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         assert isinstance(formula, Formula)
         for _, members in by_relation:
-            relation, points = int(questions.relation[members[0]]), candidates["vector"]
+            relation, points = int(asked.relation[members[0]]), candidates["vector"]
             weights = relations["weight"][relation]
             alive = weights.nonzero()[:, 0]
             if formula.is_projected:
                 points = into_space(formula.projection, relations[formula.projection.table][relation], points)
             per_pair = points.shape[1] if formula.comparator is Comparator.MODULUS else 1
             for block in blocks(members, len(points) * len(alive) * per_pair):
-                asked = questions.take(block)
-                queries = build_queries(formula, relations, known["vector"][block], asked.relation, asked.side).vectors
+                own = asked.take(block)
+                queries = build_queries(formula, relations, known["vector"][block], own.relation, own.side).vectors
                 yield (
                     block,
                     score_shared(formula.comparator, queries[:, alive], weights[alive].expand(len(block), -1), points),

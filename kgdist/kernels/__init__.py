@@ -1,1 +1,4 @@
-"""What is fast and knows no model: `reference` (torch), `cpu` (Numba), `gpu` (Triton), and `free` for any score."""
+"""The arithmetic of training and ranking, which knows no model.
+
+`reference` (torch), `cpu` (Numba) and `gpu` (Triton) run a `Formula`. `autograd` runs any other score.
+"""

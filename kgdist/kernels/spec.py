@@ -3,33 +3,34 @@
 Shapes throughout the package: D floats a vector, R relation rows, M components a relation at most,
 C queries a chunk, N negatives shared by a chunk.
 
-    entities    vector [rows, D]   vector_adagrad [rows]
-    relations   vector [R, M, D]   vector_adagrad [R, M]   weight [R, M], 0 where a component is unused
-                matrix [R, D, D] or normal [R, D], with `_adagrad` [R], in projected models only
+A query is a triple with one end left out: its `known` entity, its relation, and the `side` that it asks for.
+For a `Formula`, the kernels read these tables:
 
-A `FreeFormula` may have other tables. A table is trained if it has `_adagrad` beside it, except for rows where
-that is negative, which are frozen. A relation table whose name starts with `shared_` has one row, which serves
-all relations.
+    entities    vector [rows, D]
+    relations   vector [R, M, D]   weight [R, M], 0 where a component is unused
+                matrix [R, D, D] or normal [R, D], in projected models only
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from math import inf
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
 
-from kgdist.arrays import NONE as NONE  # for padding, no rival, or no chosen component
+from kgdist.arrays import NONE as NONE  # for padding, a missing negative, or no chosen component
+from kgdist.losses.base import MASKED as MASKED
+from kgdist.losses.base import Loss
+from kgdist.optimizers.base import Optimizer
+from kgdist.tables import Table
+from kgdist.tables import Tables as Tables
 
 Array = Any  # a tensor, or its NumPy view in the CPU kernels
-Tables = dict[str, Tensor]
 Operator = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-SHARED = "shared_"
-MASKED = -1e30  # the score of a negative that does not count
-MIN_SQUARED_DISTANCE = 1e-8  # keeps the slope of the square root finite
-ADAGRAD_EPSILON = 1e-10
+MIN_SQUARED_DISTANCE = 1e-8  # keeps the gradient of the square root finite
 TILT = 1e-3  # how far a translation may leave its plane for free
 
 
@@ -41,6 +42,8 @@ class Side(IntEnum):
 
 
 class Comparator(IntEnum):
+    """How a query vector and a candidate give a score: their dot product, or minus a distance."""
+
     DOT = 0
     L1 = 1
     L2 = 2
@@ -57,16 +60,13 @@ class Projection(IntEnum):
 
     @property
     def table(self) -> str:
+        """The relation table that has its parameters."""
         return "normal" if self is Projection.PLANE else "matrix"
 
 
-class Loss(IntEnum):
-    MARGIN = 0
-    SOFTMAX = 1
-    SELF_ADVERSARIAL = 2
-
-
 class Penalty(IntEnum):
+    """The penalty on a vector: its squared length, or the sum of its elements' cubed moduli."""
+
     L2 = 0
     N3 = 1
 
@@ -81,15 +81,13 @@ class Formula:
     operator: Operator
     comparator: Comparator
     projection: Projection = Projection.NONE
-    table: str = "vector"  # the relation table that the operator reads. Only `vector` is penalised and clipped.
+    table: str = "vector"  # the relation table that the operator reads
+    tie_weight: float = 0.0  # of the penalty |vector_m - vector_0|^2 on a query that is routed to component m
 
     @property
     def is_projected(self) -> bool:
+        """Whether entities are mapped into each relation's own space."""
         return self.projection is not Projection.NONE
-
-    @property
-    def trained_tables(self) -> list[str]:
-        return [self.table, self.projection.table][: 1 + self.is_projected]
 
     def vectors(self, relations: Tables) -> Tensor:
         """[R, M, width] a view of the operator's table."""
@@ -107,24 +105,27 @@ class Rows:
         return value
 
 
-class FreeFormula(Protocol):
+class ScoreFunction(Protocol):
     """Any score that torch can differentiate. It is given one relation at a time.
 
     The tables of `h` and `t` have two leading dimensions, which broadcast against each other.
     """
 
     @property
-    def is_complex(self) -> bool: ...
+    def is_complex(self) -> bool:
+        """Whether a vector is real parts and then imaginary ones."""
 
-    def score(self, h: Rows, r: Rows, t: Rows) -> Tensor: ...
+    def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        """[n, m] how plausible each triple is."""
+
+    def component_scores(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        """[n, m, M] the score by each component alone, for queries that are routed to one."""
 
     def penalty(self, h: Rows, r: Rows, t: Rows) -> Tensor | float:
         """What is added to the loss of each true triple."""
 
-    def extra_margin(self, r: Rows) -> float: ...
-
-    def constrain(self, name: str, rows: Tensor) -> Tensor:
-        """What the rows [n, width] of a table become after an update."""
+    def extra_margin(self, r: Rows) -> float:
+        """What a relation adds to the loss's margin."""
 
 
 @dataclass(frozen=True)
@@ -132,54 +133,64 @@ class Selection:
     """A projected formula for ranking, in which each pair takes one component in place of their mixture.
 
     That is the live one whose `centre` [R, M, D] is nearest to the tail's `anchor` less the head's. Its score is
-    lowered by tie_weight |vector_m - vector_0|^2. `plain` gives the same scores, for kernels that lack this.
+    lowered by the formula's tie penalty. `plain` gives the same scores, for kernels that lack this.
     """
 
     formula: Formula
-    tie_weight: float
-    plain: FreeFormula
+    plain: ScoreFunction
 
 
-class Recipe(NamedTuple):
-    """How scores become a loss, and gradients an update."""
+class UpdateRule(NamedTuple):
+    """How one table follows its gradients."""
+
+    table: Table
+    optimizer: Optimizer
+    state: dict[str, str]  # the names of the tables with the optimiser's state, by its keys
+    rate: float
+    max_norm: float = inf  # of a row, after its update
+    constraint: Callable[[Tensor], Tensor] | None = None  # applied last
+
+
+class StepConfig(NamedTuple):
+    """How scores become a loss, and gradients an update. Only the tables that have a rule are trained."""
 
     loss: Loss
-    margin: float
-    temperature: float
-    penalty: Penalty
-    penalty_weight: float
-    adagrad: bool
-    entity_rate: float
-    relation_rate: float
-    matrix_rate: float
-    max_norm: float  # infinite for no limit
+    entities: dict[str, UpdateRule]
+    relations: dict[str, UpdateRule]
+    penalty: Penalty = Penalty.L2
+    penalty_weight: float = 0.0
     # Of max(0, |e|^2 - 1) for a true triple's entities, after a matrix or before a plane, and of the tilt of
     # its relation vector out of a plane.
     projection_weight: float = 0.0
-    tie_weight: float = 0.0  # of |vector_m - vector_0|^2, for a query's chosen component m
+    tie_weight: float = 0.0  # see `Formula`
+
+    def penalty_on(self, rule: UpdateRule) -> float:
+        """The weight of the penalty on a table's rows."""
+        return self.penalty_weight * rule.table.regularised
 
 
 class Chunks(NamedTuple):
     """Training queries as int32 table rows. A short chunk ends in padding, where `known` is NONE.
 
-    In a projected model the queries of a chunk have one relation, and in a free one also one side.
+    In a projected model the queries of a chunk have one relation, and under autograd also one side.
     """
 
     known: Array  # [chunks, C]
     relation: Array  # [chunks, C]
     side: Array  # [chunks, C]
     answer: Array  # [chunks, C]
-    rival: Array  # [chunks, C] a negative of this query alone, or NONE
+    own_negative: Array  # [chunks, C] a negative of this query alone, or NONE
     component: Array  # [chunks, C] the only one to train, or NONE for the mixture
     weight: Array  # [chunks, C] float32, which multiplies the query's loss but not its penalties
     negatives: Array  # [chunks, N]
-    rival_relations: Array  # [chunks, K] negatives for the relation, in free formulas only
+    negative_relations: Array  # [chunks, K] negatives for the relation, under autograd only
 
-    def steps(self, size: int) -> Iterator["Chunks"]:
+    def batches(self, size: int) -> Iterator["Chunks"]:
+        """The chunks, `size` at a time."""
         return (Chunks(*(array[first : first + size] for array in self)) for first in range(0, len(self.known), size))
 
 
-class Queries(NamedTuple):
+class QueryVectors(NamedTuple):
     """A `Formula`'s queries to rank candidates for, sorted by relation."""
 
     vectors: Tensor  # [n, M, D] the operator's result
@@ -197,16 +208,18 @@ class KnownAnswers(NamedTuple):
 class Kernels(Protocol):
     """The work of one formula on one device."""
 
-    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
+    def train(
+        self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
+    ) -> float:
         """Update the tables in place, step by step, and return the summed loss."""
 
-    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Any:
+    def prepare_queries(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Any:
         """Prepare n queries for ranking. They are sorted by relation, and then by side."""
 
     def answer_scores(self, queries: Any, relations: Tables, answers: Tables) -> Tensor:
-        """[n] the score of query i with row i of `answers`, by the arithmetic of `count_rivals`."""
+        """[n] the score of query i with row i of `answers`, by the arithmetic of `count_higher`."""
 
-    def count_rivals(
+    def count_higher(
         self,
         queries: Any,
         relations: Tables,

@@ -1,77 +1,16 @@
-"""The models: mathematics and default settings, one file each."""
+"""The models: mathematics and default settings. A subclass of `Model` in this folder is found by its `name`."""
 
-from kgdist.config import Config, ModelConfig, Settings
-from kgdist.errors import unknown
-from kgdist.models import (
-    complex,
-    ctransr,
-    distmult,
-    kg2e,
-    ntn,
-    rescal,
-    rotate,
-    se,
-    slm,
-    sme,
-    transe,
-    transg,
-    transh,
-    transm,
-    transr,
-    um,
-)
-from kgdist.models.base import Model
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-SGD_RATE = 0.003
-L1_RATE = 0.07  # for Adagrad
+if TYPE_CHECKING:
+    from kgdist.models.registry import MODELS, build_model, configure
 
-MODELS: dict[str, type[Model]] = {
-    model.name: model
-    for model in (
-        transg.TransG,
-        transr.TransR,
-        ctransr.CTransR,
-        transe.TransE,
-        transh.TransH,
-        transm.TransM,
-        rotate.RotatE,
-        distmult.DistMult,
-        complex.ComplEx,
-        rescal.RESCAL,
-        rescal.LFM,
-        um.UM,
-        se.SE,
-        sme.SME,
-        sme.BilinearSME,
-        slm.SLM,
-        ntn.NTN,
-        kg2e.KG2E,
-    )
-}
+__all__ = ["MODELS", "build_model", "configure"]
 
 
-def build_model(config: Config) -> Model:
-    return _find(config.model.name)(config)
-
-
-def configure(settings: Settings) -> Config:
-    """The user's settings, over the defaults of the model that they name."""
-    name = str(settings.get("model.name", ModelConfig().name)).lower()
-    defaults = _find(name).defaults_for(settings)
-    return Config.from_settings(defaults | _fitting_rate(defaults, settings) | settings | {"model.name": name})
-
-
-def _fitting_rate(defaults: Settings, settings: Settings) -> Settings:
-    """A model's rate is for its own optimiser and distance. Another of those needs another rate."""
-    optimizer = (defaults | settings).get("optimizer.name", "adagrad")
-    if optimizer != defaults.get("optimizer.name", "adagrad"):
-        return {"optimizer.learning_rate": SGD_RATE if optimizer == "sgd" else L1_RATE}
-    return (
-        {"optimizer.learning_rate": L1_RATE} if (optimizer, settings.get("model.distance")) == ("adagrad", "l1") else {}
-    )
-
-
-def _find(name: str) -> type[Model]:
-    if name not in MODELS:
-        raise unknown("model", name, MODELS)
-    return MODELS[name]
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that the relation actor can import a model's rules without torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("kgdist.models.registry"), name)

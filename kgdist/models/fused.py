@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.free.pairs import similarity
+from kgdist.kernels.autograd.pairs import similarity
+from kgdist.kernels.reference.penalties import outside_ball, tilt
 from kgdist.kernels.reference.scoring import into_space
-from kgdist.kernels.spec import Formula, FreeFormula, Rows, Selection, Side
+from kgdist.kernels.spec import Formula, Projection, Rows, ScoreFunction, Selection, Side
 from kgdist.models.base import Model
 
 # Models that multiply their vectors overfit without a penalty.
@@ -23,13 +24,19 @@ PRODUCT_DEFAULTS: Settings = {
 
 
 class FusedModel(Model):
-    """It states a `Formula`, and its score follows from that."""
+    """A model that states a `Formula`. Its score follows from that, and the fused kernels train it.
+
+    The kernels cannot call a model's methods. So a subclass that overrides `score`, `penalty` or `extra_margin` trains
+    by autograd, unless it lists the method in `in_formula`, to say that the formula computes the same.
+    """
 
     defaults: ClassVar[Settings] = {}
+    in_formula: ClassVar[tuple[str, ...]] = ("score", "penalty")
 
     @property
     @abstractmethod
-    def formula(self) -> Formula: ...
+    def formula(self) -> Formula:
+        """The operator, the comparator and the projection."""
 
     def fits(self, h: Rows, r: Rows, t: Rows, vectors: Tensor) -> Tensor:
         """[n, m, M] the score with each of the relation vectors [M, D]."""
@@ -40,12 +47,31 @@ class FusedModel(Model):
         return similarity(self.formula.comparator, queries, tails[..., None, :])
 
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        """The formula, with the relation's first vector."""
         return self.fits(h, r, t, getattr(r, self.formula.table).view(len(r.weight), -1)[:1])[..., 0]
 
-    @property
-    def training_formula(self) -> Formula | FreeFormula:
-        return self if self.whole_config.negatives.relations else self.formula
+    def penalty(self, h: Rows, r: Rows, t: Rows) -> Tensor | float:
+        """The soft constraints of a projection: points stay in the unit ball, and a translation in its plane."""
+        match self.formula.projection:
+            case Projection.MATRIX:
+                return self.constraint_weight * sum(outside_ball(e.vector @ r.matrix) for e in (h, t))
+            case Projection.PLANE:
+                return self.constraint_weight * (
+                    outside_ball(h.vector) + outside_ball(t.vector) + tilt(r.vector, r.normal)
+                )
+        return 0.0
 
     @property
-    def ranking_formula(self) -> Formula | Selection | FreeFormula:
-        return self.formula
+    def training_formula(self) -> Formula | ScoreFunction:
+        """The formula, unless training needs more than it says."""
+        is_fused = self._is_in_formula("score", "penalty", "extra_margin") and not self.whole_config.negatives.relations
+        return self.formula if is_fused else self
+
+    @property
+    def ranking_formula(self) -> Formula | Selection | ScoreFunction:
+        """The formula, unless the score is another."""
+        return self.formula if self._is_in_formula("score") else self
+
+    def _is_in_formula(self, *methods: str) -> bool:
+        owners = {method: next(kind for kind in type(self).__mro__ if method in vars(kind)) for method in methods}
+        return all(kind is Model or method in vars(kind).get("in_formula", ()) for method, kind in owners.items())

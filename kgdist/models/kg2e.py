@@ -1,7 +1,11 @@
+"""KG2E, in which entities and relations are Gaussians."""
+
+from typing import override
+
 from torch import Tensor
 
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 
 VARIANCE_RANGE = (0.05, 5.0)
 
@@ -13,14 +17,17 @@ class KG2E(Model):
     With the `similarity` of likelihood it is -sum_k ((h - r - t)^2 / S + log S) / 2, for S = S_h + S_t + S_r.
     """
 
-    name = "kg2e"
+    uses = ("model.similarity",)
 
-    def entity_tables(self, start: Start) -> Tables:
-        return super().entity_tables(start) | {"variance": start.full(0.5, self.dim)}
+    @override
+    def entity_tables(self, start: Initializer) -> Declarations:
+        return {**super().entity_tables(start), "variance": Table(start.full(0.5, self.dim), constraint=_bounded)}
 
-    def relation_tables(self, start: Start) -> Tables:
-        return super().relation_tables(start) | {"variance": start.full(1, self.dim)}
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {**super().relation_tables(start), "variance": Table(start.full(1, self.dim), constraint=_bounded)}
 
+    @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         squared_gap, variance = (h.vector - r.vector - t.vector).square(), h.variance + t.variance
         if self.config.similarity == "likelihood":
@@ -31,5 +38,6 @@ class KG2E(Model):
             / 2
         )
 
-    def constrain(self, name: str, rows: Tensor) -> Tensor:
-        return rows.clamp(*VARIANCE_RANGE)
+
+def _bounded(variances: Tensor) -> Tensor:
+    return variances.clamp(*VARIANCE_RANGE)

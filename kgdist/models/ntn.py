@@ -1,12 +1,14 @@
-from typing import ClassVar
+"""The neural tensor network."""
+
+from typing import ClassVar, override
 
 import torch
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.free.pairs import dot
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.autograd.pairs import dot
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 from kgdist.models.slm import SLM
 
 
@@ -16,18 +18,20 @@ class NTN(SLM):
     u_r, A_r, B_r and b_r are `output`, `head_matrix`, `tail_matrix` and `bias`. Unit k's W_r is `tensor[:, k, :]`.
     """
 
-    name = "ntn"
     defaults: ClassVar[Settings] = Model.defaults
 
-    def entity_tables(self, start: Start) -> Tables:
+    @override
+    def entity_tables(self, start: Initializer) -> Declarations:
         return Model.entity_tables(self, start)
 
-    def relation_tables(self, start: Start) -> Tables:
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
         slices = self.config.slices
         tensor = (
             start.identity(self.dim)[:, :, None] / slices + start.random(self.dim, slices, self.dim) / self.dim**0.5
         )
-        return super().relation_tables(start) | {"tensor": tensor, "bias": start.full(0, slices)}
+        return {**super().relation_tables(start), "tensor": Table(tensor), "bias": Table(start.full(0, slices))}
 
+    @override
     def hidden(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return dot(torch.tensordot(h.vector, r.tensor, 1), t.vector[..., None, :]) + super().hidden(h, r, t) + r.bias

@@ -1,22 +1,26 @@
-from typing import ClassVar
+"""RESCAL and the latent factor model, which are bilinear."""
+
+from typing import ClassVar, override
 
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.free.pairs import dot
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.autograd.pairs import dot
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 
 
 class RESCAL(Model):
     """score(h, r, t) = h M_r t  (Nickel et al., 2011)"""
 
-    name = "rescal"
+    uses = ()
     defaults: ClassVar[Settings] = Model.defaults | {"optimizer.matrix_scale": 0.1, "penalty.weight": 0.02}
 
-    def relation_tables(self, start: Start) -> Tables:
-        return {"matrix": start.random(self.dim, self.dim)}
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {"matrix": Table(start.random(self.dim, self.dim))}
 
+    @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return dot(h.vector @ r.matrix, t.vector)
 
@@ -26,5 +30,3 @@ class LFM(RESCAL):
 
     That is RESCAL's score, and so the same model under any of our losses.
     """
-
-    name = "lfm"

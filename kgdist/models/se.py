@@ -1,7 +1,11 @@
+"""Structured embeddings."""
+
+from typing import override
+
 from torch import Tensor
 
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 
 
 class SE(Model):
@@ -10,10 +14,10 @@ class SE(Model):
     A_r and B_r are `head_matrix` and `tail_matrix`.
     """
 
-    name = "se"
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {"head_matrix": Table(start.identity(self.dim)), "tail_matrix": Table(start.identity(self.dim))}
 
-    def relation_tables(self, start: Start) -> Tables:
-        return {"head_matrix": start.identity(self.dim), "tail_matrix": start.identity(self.dim)}
-
+    @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return -self.distance(h.vector @ r.head_matrix, t.vector @ r.tail_matrix)

@@ -1,10 +1,12 @@
-from typing import ClassVar
+"""The single-layer model."""
+
+from typing import ClassVar, override
 
 from torch import Tensor
 
 from kgdist.config import Settings
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 
 
 class SLM(Model):
@@ -13,7 +15,7 @@ class SLM(Model):
     u_r, A_r and B_r are `output`, `head_matrix` and `tail_matrix`.
     """
 
-    name = "slm"
+    uses = ("model.slices",)
     defaults: ClassVar[Settings] = Model.defaults | {
         "model.dim": 8,
         "model.slices": 32,
@@ -21,16 +23,19 @@ class SLM(Model):
         "epochs": 30,
     }
 
-    def entity_tables(self, start: Start) -> Tables:
+    def entity_tables(self, start: Initializer) -> Declarations:
         """tanh is odd and has no bias here. Unless the entities' mean stands in for one, h and t never interact."""
-        return {"vector": start.random(self.dim) + 1}
+        return {"vector": Table(start.random(self.dim) + 1, regularised=True)}
 
-    def relation_tables(self, start: Start) -> Tables:
-        matrices = {name: start.random(self.dim, self.config.slices) for name in ("head_matrix", "tail_matrix")}
-        return matrices | {"output": start.full(1, self.config.slices)}
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        matrices = {name: Table(start.random(self.dim, self.config.slices)) for name in ("head_matrix", "tail_matrix")}
+        return matrices | {"output": Table(start.full(1, self.config.slices))}
 
     def hidden(self, h: Rows, r: Rows, t: Rows) -> Tensor:
+        """[n, m, slices] the hidden units before tanh."""
         return h.vector @ r.head_matrix + t.vector @ r.tail_matrix
 
+    @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return self.hidden(h, r, t).tanh() @ r.output

@@ -1,14 +1,13 @@
-from typing import ClassVar
+"""TransH, a translation within a plane."""
 
-from torch import Tensor
-from torch.nn.functional import normalize
+from typing import ClassVar, override
 
 from kgdist.config import Settings
 from kgdist.kernels.operators import translate
-from kgdist.kernels.reference.losses import outside_ball, tilt
-from kgdist.kernels.spec import Formula, Projection, Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.spec import Formula, Projection
+from kgdist.models.base import Declarations, Initializer, Model, Table
 from kgdist.models.fused import FusedModel
+from kgdist.tables import unit_norm
 
 
 class TransH(FusedModel):
@@ -17,19 +16,17 @@ class TransH(FusedModel):
     w_r is the `normal`.
     """
 
-    name = "transh"
+    uses = ("model.distance", "penalty.constraints")
     defaults: ClassVar[Settings] = Model.defaults | {"penalty.constraints": 1e-4}
 
     @property
+    @override
     def formula(self) -> Formula:
         return Formula(translate, self.comparator, Projection.PLANE)
 
-    def relation_tables(self, start: Start) -> Tables:
-        return super().relation_tables(start) | {"normal": normalize(start.random(self.dim), dim=-1)}
-
-    def penalty(self, h: Rows, r: Rows, t: Rows) -> Tensor:
-        """Entities stay in the unit ball, and the translation in its plane."""
-        return self.constraint_weight * (outside_ball(h.vector) + outside_ball(t.vector) + tilt(r.vector, r.normal))
-
-    def constrain(self, name: str, rows: Tensor) -> Tensor:
-        return normalize(rows, dim=-1)
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {
+            **super().relation_tables(start),
+            "normal": Table(unit_norm(start.random(self.dim)), constraint=unit_norm),
+        }

@@ -1,7 +1,11 @@
+"""TransM, which weighs TransE's distance for each relation."""
+
+from typing import override
+
 from torch import Tensor
 
-from kgdist.kernels.spec import Rows, Tables
-from kgdist.models.base import Model, Start
+from kgdist.kernels.spec import Rows
+from kgdist.models.base import Declarations, Initializer, Model, Table
 
 
 class TransM(Model):
@@ -10,11 +14,10 @@ class TransM(Model):
     One over that logarithm is the relation's `scale`.
     """
 
-    name = "transm"
-    frozen = ("scale",)
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {**super().relation_tables(start), "scale": Table(1 / start.fan.log(), trained=False)}
 
-    def relation_tables(self, start: Start) -> Tables:
-        return super().relation_tables(start) | {"scale": 1 / start.fan.log()}
-
+    @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return -r.scale * self.distance(h.vector + r.vector, t.vector)

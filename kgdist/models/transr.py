@@ -1,9 +1,10 @@
-from torch import Tensor
+"""TransR, a translation in each relation's own space."""
+
+from typing import ClassVar, override
 
 from kgdist.kernels.operators import translate
-from kgdist.kernels.reference.losses import outside_ball
-from kgdist.kernels.spec import Formula, Projection, Rows, Tables
-from kgdist.models.base import Stage, Start
+from kgdist.kernels.spec import Formula, Projection
+from kgdist.models.base import Declarations, Initializer, Stage, Table
 from kgdist.models.fused import FusedModel
 from kgdist.models.transe import TransE
 
@@ -14,18 +15,17 @@ class TransR(FusedModel):
     Training starts as TransE, which is this formula while every M_r is still the identity.
     """
 
-    name = "transr"
+    uses: ClassVar[tuple[str, ...]] = ("model.distance", "model.pretrain_epochs", "penalty.constraints")
 
     @property
+    @override
     def formula(self) -> Formula:
         return Formula(translate, self.comparator, Projection.MATRIX)
 
-    def relation_tables(self, start: Start) -> Tables:
-        return super().relation_tables(start) | {"matrix": start.identity(self.dim)}
+    @override
+    def relation_tables(self, start: Initializer) -> Declarations:
+        return {**super().relation_tables(start), "matrix": Table(start.identity(self.dim))}
 
-    def penalty(self, h: Rows, r: Rows, t: Rows) -> Tensor | float:
-        """The soft form of |e M_r| <= 1."""
-        return self.constraint_weight * sum(outside_ball(e.vector @ r.matrix) for e in (h, t))
-
+    @override
     def stages(self, epochs: int) -> list[Stage]:
         return [Stage(TransE(self.whole_config), self.config.pretrain_epochs), Stage(self, epochs)]

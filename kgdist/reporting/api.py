@@ -9,11 +9,12 @@ import jinja2
 from kgdist.data.dataset import SPLITS
 from kgdist.errors import require_positive
 from kgdist.evaluation.api import evaluate
-from kgdist.evaluation.meanings import Meanings
-from kgdist.evaluation.trained import Graph
+from kgdist.evaluation.components import ComponentSample
 from kgdist.isolation import torch_defaults
+from kgdist.models.registry import ModelChoice
 from kgdist.reporting.figures import COLOURS, curves, offset_plot
 from kgdist.runs.run import Run
+from kgdist.scoring.known_graph import KnownGraph
 from kgdist.storage import Location
 from kgdist.storage.outputs import OutputPage
 
@@ -21,17 +22,19 @@ MOST_POINTS, FEWEST_POINTS, POINTS_IN_ALL = 600, 60, 150_000
 
 
 @torch_defaults()
-def report(run: Location, *, out: Location, data: Location | None = None, limit: int = 20_000) -> dict[str, Any]:
+def report(
+    run: Location, *, out: Location, data: Location | None = None, limit: int = 20_000, model: ModelChoice | None = None
+) -> dict[str, Any]:
     """Write one HTML page that needs no other file. It ranks at most `limit` triples, of test or else of valid."""
     require_positive(limit=limit)
-    opened, target = Run(run), OutputPage(out)
-    graph, summary = Graph(opened, data), opened.summary()
+    opened, target = Run(run, model), OutputPage(out)
+    graph, summary = KnownGraph(opened, data), opened.summary()
     split = next((name for name in reversed(SPLITS[1:]) if graph.dataset.triples[name]), None)
-    meanings = Meanings(opened, graph, min(MOST_POINTS, max(FEWEST_POINTS, POINTS_IN_ALL // opened.relations)))
-    relations = meanings.describe(examples=3)
-    for relation, (offsets, membership) in zip(relations, meanings.offsets(), strict=True):
+    sample = ComponentSample(opened, graph, min(MOST_POINTS, max(FEWEST_POINTS, POINTS_IN_ALL // opened.relations)))
+    relations = sample.describe(examples=3)
+    for relation, (offsets, membership) in zip(relations, sample.offsets(), strict=True):
         relation["plot"] = offset_plot(offsets, membership)
-    metrics = evaluate(run, data=data, split=split, limit=limit) if split else {}
+    metrics = evaluate(run, data=data, split=split, limit=limit, model=model) if split else {}
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

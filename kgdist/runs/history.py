@@ -11,10 +11,12 @@ TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}  # of w
 
 
 def epoch_name(epoch: Epoch) -> str:
+    """The name of an epoch's checkpoint."""
     return f"{epoch['stage']}-{epoch['epoch']:05d}"
 
 
 def epochs_done(history: History, stage: str) -> int:
+    """The finished epochs of a stage."""
     return sum(epoch["stage"] == stage for epoch in history)
 
 
@@ -24,10 +26,12 @@ def _regular_validations(history: History) -> History:
 
 
 def best_validated(history: History, metric: str) -> Epoch | None:
+    """The regularly validated epoch with the highest metric, if there is one."""
     return max(_regular_validations(history), key=lambda epoch: epoch["valid"][metric], default=None)
 
 
 def validations_without_gain(history: History, metric: str) -> int:
+    """The regular validations since the best one."""
     best = best_validated(history, metric)
     return sum(epoch["epoch"] > best["epoch"] for epoch in _regular_validations(history)) if best else 0
 

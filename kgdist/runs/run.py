@@ -12,6 +12,8 @@ from kgdist.data.dataset import ENTITIES, RELATIONS, Dataset, Triples, read_tabl
 from kgdist.data.dataset import MANIFEST as DATASET_MANIFEST
 from kgdist.data.partitions import Partitions
 from kgdist.errors import Damaged, KgdistError
+from kgdist.models.base import Model
+from kgdist.models.registry import ModelChoice, find_model, load_model
 from kgdist.runs import answer_types, checkpoint
 from kgdist.runs.checkpoint import Checkpoint, Pruned
 from kgdist.runs.history import History, best_validated, epoch_name, epochs_done, has_stopped_early
@@ -49,13 +51,16 @@ _IMPLIED: Settings = {"negatives.by_type": False, "optimizer.decay": 1.0, "optim
 
 
 class Run:
-    def __init__(self, location: Location) -> None:
-        self.folder = Folder(location)
+    """A run's folder, with its `config` and the sizes of its graph. `model` is the user's word on a class to load."""
+
+    def __init__(self, location: Location, model: ModelChoice | None = None) -> None:
+        self.folder, self._kind = Folder(location), None if model is None else load_model(model)
         if not self.folder.has(MANIFEST):
             problem = f"has no {MANIFEST}" if self.folder.exists() else "does not exist"
             raise KgdistError(f"The run {self.folder} {problem}. `kgdist train` makes one.")
         manifest = self.folder.read_manifest(MANIFEST, FORMAT, "settings", "data", "fingerprint", "partitions")
-        self.config = Config.from_settings(_without_secrets(_IMPLIED | manifest["settings"]))
+        self.config = Config.from_settings(_without_secrets(_IMPLIED | manifest["settings"]), manifest["settings"])
+        self._model_class: str = manifest.get("model_class", "MODULE:CLASS")  # only ever shown
         self._data: str = (self.folder / DATASET).url if manifest["data"] == DATASET else manifest["data"]
         self.data = masked(self._data)
         self.fingerprint: str = manifest["fingerprint"]
@@ -63,6 +68,18 @@ class Run:
         self.relations: int = manifest["relations"]
         self.types: list[str] = manifest.get("types", [])
         self.checkpoints = self.folder / "checkpoints"
+
+    def model_class(self) -> type[Model]:
+        """The class of the run's model: the one that the user has named, or else one that is installed."""
+        name = self.config.model.name
+        if (kind := self._kind or find_model(name)) is None:
+            raise KgdistError(
+                f"The run {self.folder} was trained with the model {name!r}, which is not installed. If you trust its "
+                f"code, name it with --model {self._model_class}"
+            )
+        if kind.name != name:
+            raise KgdistError(f"The run {self.folder} was trained with the model {name!r}, and not {kind.name!r}.")
+        return kind
 
     @staticmethod
     def require_own_folder(folder: Folder) -> None:
@@ -84,9 +101,9 @@ class Run:
         return True
 
     @classmethod
-    def start(cls, folder: Folder, dataset: Dataset, config: Config) -> "Run":
+    def start(cls, folder: Folder, dataset: Dataset, model: Model) -> "Run":
         """A new run, or the one that is there if it was training the same thing."""
-        is_resumed = cls.require_fit(folder, dataset, config)
+        is_resumed = cls.require_fit(folder, dataset, config := model.whole_config)
         manifest = {
             "data": DATASET if dataset.folder.url == (folder / DATASET).url else str(dataset.folder),
             "fingerprint": dataset.fingerprint,
@@ -94,6 +111,7 @@ class Run:
             "partitions": dataset.partitions.count,
             "relations": dataset.relations,
             "types": dataset.types,
+            "model_class": f"{type(model).__module__}:{type(model).__qualname__}",
             "settings": _without_secrets(config.settings()),
         }
         folder.publish_manifest(MANIFEST, FORMAT, manifest)
@@ -106,16 +124,17 @@ class Run:
 
     def _refuse_differences(self, dataset: Dataset, config: Config) -> None:
         old, new = self.config.settings(), _without_secrets(config.settings())
-        keys = [key for key in new if old[key] != new[key] and not key.startswith(_FREE)]
+        keys = [key for key in new if old.get(key) != new[key] and not key.startswith(_FREE)]
         if "model.name" in keys:
             keys = ["model.name"]  # the other differences are mostly that model's defaults
-        differences = [f"{key} was {old[key]} and is now {new[key]}" for key in keys]
+        differences = [f"{key} was {old.get(key)} and is now {new[key]}" for key in keys]
         if dataset.fingerprint != self.fingerprint:
             differences.insert(0, f"it was trained on other data, imported to {self.data}")
         if differences:
             raise KgdistError(f"{self.folder} holds another run: {'; '.join(differences)}. Give --out a new folder.")
 
     def has_checkpoints(self) -> bool:
+        """Whether there is anything to resume from, whole or damaged."""
         return any(self.survey())
 
     def survey(self) -> tuple[list[Checkpoint], list[str]]:
@@ -165,6 +184,7 @@ class Run:
         return f"The run {self.folder} is not finished: it has {done} of its {config.epochs} epochs."
 
     def is_being_trained(self) -> bool:
+        """Whether a job holds the run's lease, or held it when it was killed."""
         return any(map(lease.is_lock, (self.folder / lease.LOCKS).names()))
 
     def _finished(self) -> Checkpoint:
@@ -179,6 +199,7 @@ class Run:
         return found[0]
 
     def summary(self) -> dict[str, Any]:
+        """The `history`, the `best` epoch in it, and the counts of a `warm_start`."""
         latest = self._finished()
         best = next(epoch for epoch in latest.history if epoch_name(epoch) == latest.chosen)
         summary = {"run": str(self.folder), "best": best, "history": latest.history}
@@ -188,10 +209,12 @@ class Run:
         return summary
 
     def require_types(self) -> None:
+        """Refuse a run whose entities have no types."""
         if not self.types:
             raise KgdistError(f"The entities of {self.folder} have no types. Import a table of them with --entities.")
 
     def entity_types(self) -> np.ndarray:
+        """int32 [entities] each one's place in `types`, or len(types) for none."""
         return vocabulary.read_types(self.folder, ENTITIES, self.types)
 
     def untrained(self, name: str) -> np.ndarray:
@@ -232,12 +255,14 @@ class Run:
             return None
 
     def mark_diverged(self, has_diverged: bool) -> None:
+        """Record whether the run's last attempt diverged."""
         if has_diverged:
             self.folder.publish_manifest(DIVERGED, 1, {})
         elif self.folder.has(DIVERGED):
             self.folder.remove_file(DIVERGED)
 
     def record(self, history: History) -> None:
+        """Write metrics.jsonl, and the TensorBoard file if one is wanted."""
         self.folder.publish(METRICS, "".join(json.dumps(epoch) + "\n" for epoch in history).encode())
         if self.config.tensorboard:
             from kgdist.runs.tensorboard import event_file  # an extra

@@ -9,10 +9,10 @@ from functools import partial
 
 import safetensors.torch
 
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.kernels.spec import Tables
 from kgdist.runs import checkpoint
-from kgdist.runs.checkpoint import Within
+from kgdist.runs.checkpoint import EpochPosition
 from kgdist.runs.history import History
 from kgdist.runs.run import Run
 from kgdist.storage import Folder, scratch_folder
@@ -23,19 +23,20 @@ WRITERS = 4
 
 
 @contextmanager
-def open_saver(run: Run, lease: Lease, team: Team, serial: int) -> Iterator["Saver"]:
+def open_saver(run: Run, lease: Lease, world: ProcessGroup, serial: int) -> Iterator["Saver"]:
+    """A saver whose checkpoints follow the one numbered `serial`. Leaving the block waits for its writes."""
     with ExitStack() as stack:
         spill = None if run.folder.is_local else stack.enter_context(scratch_folder(run.config.memory.spill_dir))
-        writers, clerk = ThreadPoolExecutor(WRITERS), ThreadPoolExecutor(1)
-        for pool in (writers, clerk):
+        writers, publisher = ThreadPoolExecutor(WRITERS), ThreadPoolExecutor(1)
+        for pool in (writers, publisher):
             stack.callback(pool.shutdown, cancel_futures=True)
-        saver = Saver(run, lease, team, serial, spill, writers, clerk)
+        saver = Saver(run, lease, world, serial, spill, writers, publisher)
         yield saver
         saver.finish()
 
 
 class Saver:
-    """Each worker writes its own files. Once all have, the leader's clerk writes the manifest and tidies up.
+    """Each worker writes its own files. Once all have, the leader's publisher writes the manifest and tidies up.
 
     All workers call its methods together.
     """
@@ -44,17 +45,17 @@ class Saver:
         self,
         run: Run,
         lease: Lease,
-        team: Team,
+        world: ProcessGroup,
         serial: int,
         spill: Folder | None,
         writers: ThreadPoolExecutor,
-        clerk: ThreadPoolExecutor,
+        publisher: ThreadPoolExecutor,
     ) -> None:
         self.serial = serial  # of the latest checkpoint
-        self._run, self._lease, self._team = run, lease, team
-        self._spill, self._writers, self._clerk = spill, writers, clerk
+        self._run, self._lease, self._world = run, lease, world
+        self._spill, self._writers, self._publisher = spill, writers, publisher
         self._writes: list[Future[None]] = []
-        self._chores: list[Future[None]] = []
+        self._publications: list[Future[None]] = []
         self._checksums: dict[str, int] = {}
         self._publish: Callable[[dict[str, int]], None] | None = None  # while a checkpoint lacks its manifest
         self._unrecorded: History | None = None
@@ -66,13 +67,13 @@ class Saver:
         files: Iterable[tuple[str, Tables]],
         history: History,
         chosen: str | None = None,
-        within: Within | None = None,
+        position: EpochPosition | None = None,
     ) -> None:
         """Returns once this worker's tables are copied."""
         self.finish()
         folder, self._checksums = self._run.checkpoints / name, {}
         waiting: dict[Future[None], int] = {}
-        with self._team.phase("saving"):
+        with self._world.phase("saving"):
             for file, tables in files:
                 content = safetensors.torch.save(tables)
                 self._checksums[file] = zlib.crc32(content)
@@ -85,7 +86,7 @@ class Saver:
                     waiting[self._writers.submit(self._write, folder, file, None)] = 0
         self.serial, self._writes, self._saved_at = self.serial + 1, list(waiting), time.monotonic()
         self._publish = partial(
-            checkpoint.publish, folder, serial=self.serial, history=list(history), chosen=chosen, within=within
+            checkpoint.publish, folder, serial=self.serial, history=list(history), chosen=chosen, position=position
         )
 
     def record(self, history: History) -> None:
@@ -95,19 +96,19 @@ class Saver:
 
     def poll(self) -> bool:
         """Take the next step with what is under way. Returns whether the clock calls for a checkpoint."""
-        self._writes, self._chores = _unfinished(self._writes), _unfinished(self._chores)
-        with self._team.phase("saving"):
-            is_written, is_due = self._team.decide(None if self._writes else self._checksums, self._advance)
+        self._writes, self._publications = _unfinished(self._writes), _unfinished(self._publications)
+        with self._world.phase("saving"):
+            is_written, is_due = self._world.reduce_on_leader(None if self._writes else self._checksums, self._advance)
         if is_written:
             self._publish, self._checksums = None, {}
         return is_due
 
     def finish(self) -> None:
         """Wait until all that was handed in is stored."""
-        with self._team.phase("saving"):
+        with self._world.phase("saving"):
             wait(self._writes)
             self.poll()
-            self._team.lead(lambda: _unfinished(list(wait(self._chores).done)))
+            self._world.run_on_leader(lambda: _unfinished(list(wait(self._publications).done)))
 
     def _advance(self, checksums: list[dict[str, int] | None]) -> tuple[bool, bool]:
         if None in checksums:
@@ -120,13 +121,13 @@ class Saver:
             self._unrecorded = None
         return True, time.monotonic() - self._saved_at > 60 * self._run.config.checkpoint.minutes
 
-    def _assign(self, *chores: Callable[[], None]) -> None:
+    def _assign(self, *tasks: Callable[[], None]) -> None:
         def work() -> None:
-            for chore in chores:
+            for task in tasks:
                 self._lease.check()
-                chore()
+                task()
 
-        self._chores.append(self._clerk.submit(work))
+        self._publications.append(self._publisher.submit(work))
 
     def _write(self, folder: Folder, file: str, content: bytes | None) -> None:
         if content is None:

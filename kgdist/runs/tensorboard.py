@@ -1,25 +1,25 @@
 """A run's history as a TensorBoard event file."""
 
-import io
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import SummaryWriter
 
 from kgdist.runs.history import History
+from kgdist.storage import scratch_folder
 
 
 def event_file(history: History) -> bytes:
-    """Every number of every epoch. Steps count the epochs of all stages."""
-    writer, now = RecordWriter(file := io.BytesIO()), time.time()
-    writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    for step, epoch in enumerate(history, 1):
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in _numbers(epoch)])
-        writer.write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
-    return file.getvalue()
+    """Every number of every epoch. Steps count the epochs of all stages.
+
+    The file is made anew each time, since a resume may go back, and object storage cannot append.
+    """
+    with scratch_folder() as folder:
+        with SummaryWriter(folder.root) as writer:
+            for step, epoch in enumerate(history, 1):
+                for tag, value in _numbers(epoch):
+                    writer.add_scalar(tag, value, step)
+        return folder.read(*folder.names())
 
 
 def _numbers(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -117,14 +117,17 @@ class Folder:
         return posixpath.join(self.root, name)
 
     def has(self, name: str) -> bool:
+        """Whether a file or a subfolder exists."""
         with reading(self.url_of(name)):
             return self.fs.exists(self.path(name))
 
     def exists(self) -> bool:
+        """Whether the folder itself exists."""
         with reading(self.url):
             return self.fs.exists(self.root)
 
     def is_link(self, name: str) -> bool:
+        """Whether an entry is a symbolic link."""
         return self.is_local and Path(self.path(name)).is_symlink()
 
     def names(self) -> list[str]:
@@ -139,15 +142,18 @@ class Folder:
         return sorted(posixpath.basename(path) for path in paths if path != self.root)
 
     def read(self, name: str) -> bytes:
+        """A file's bytes."""
         with reading(self.url_of(name)):
             return self.fs.cat_file(self.path(name))
 
     def read_if_there(self, name: str) -> bytes | None:
+        """A file's bytes, or None if it does not exist."""
         with reading(self.url_of(name)), suppress(FileNotFoundError):
             return self.fs.cat_file(self.path(name))
         return None
 
     def size(self, name: str) -> int:
+        """A file's size in bytes."""
         with reading(self.url_of(name)):
             return self.fs.size(self.path(name))
 
@@ -189,6 +195,7 @@ class Folder:
                     self.fs.put_file(temporary.name, self._prepared(name))
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a whole file."""
         with writing(self.url_of(name)):
             self.fs.pipe_file(self._prepared(name), content)
 
@@ -226,9 +233,11 @@ class Folder:
             self.write(name, content)  # an object appears when it is complete
 
     def publish_manifest(self, name: str, version: int, content: dict[str, Any]) -> None:
+        """Publish a JSON file that states its format."""
         self.publish(name, manifest_bytes(version, content))
 
     def copy_to(self, target: "Folder", name: str) -> None:
+        """Copy a file to another folder, which may be on another file system."""
         with reading(self.url_of(name)):
             source = self.fs.open(self.path(name), "rb")
         with source, target.create(name) as copy:
@@ -244,10 +253,12 @@ class Folder:
                 self.remove_file(name)
 
     def remove_file(self, name: str) -> None:
+        """Remove a file, if it exists."""
         with writing(self.url_of(name)), suppress(FileNotFoundError):
             self.fs.rm_file(self.path(name))
 
     def remove_files(self, names: list[str]) -> None:
+        """Remove several files, side by side in object storage."""
         with ThreadPoolExecutor(1 if self.is_local else REMOVERS) as pool:
             list(pool.map(self.remove_file, names))
 

@@ -73,7 +73,7 @@ def hold(folder: Folder, locks: str = LOCKS) -> Iterator[Lease]:
 def _take(folder: Folder, locks: str = LOCKS) -> Lease:
     older = _locks(folder, locks)
     if older:
-        _outwait(folder, older[-1])
+        _wait_for_holder(folder, older[-1])
     number = int(older[-1].rpartition("/")[2]) + 1 if older else 1
     holder = {"host": socket.gethostname(), "pid": os.getpid(), "machine": _machine(), "id": secrets.token_hex(8)}
     lease = Lease(folder, f"{locks}/{number:09d}", json.dumps(holder).encode())
@@ -84,7 +84,7 @@ def _take(folder: Folder, locks: str = LOCKS) -> Lease:
     return lease
 
 
-def _outwait(folder: Folder, lock: str) -> None:
+def _wait_for_holder(folder: Folder, lock: str) -> None:
     """Return once the lock's holder is known to be gone."""
     try:
         holder = json.loads(folder.read_if_there(lock) or b"{}")

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 from random import SystemRandom
-from typing import IO, Any
+from typing import IO, Any, override
 
 import fsspec
 import tenacity
 
 from kgdist.errors import Fault, KgdistError
-from kgdist.storage.locations import explain, masked
+from kgdist.storage.locations import WEB_SCHEMES, explain, masked
 
 RETRY_SECONDS = 60  # from a request's first failure
 WEB_RETRY_SECONDS = 5  # there the cause is more often a mistyped host
@@ -24,6 +24,8 @@ _EXPECTED = (FileNotFoundError, FileExistsError)  # answers that the callers han
 
 def client_options(scheme: str) -> dict[str, Any]:
     """Options for fsspec. The S3 client's own retries would multiply ours, and so the time to an error."""
+    if scheme in WEB_SCHEMES:
+        return {"client_kwargs": {"trust_env": True}}  # for a proxy
     if scheme not in ("s3", "s3a"):
         return {}
     usual = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
@@ -42,23 +44,29 @@ class RetryingFileSystem(fsspec.AbstractFileSystem):
         for name in _REQUESTS:
             setattr(self, name, partial(self._request, getattr(inner, name)))
 
+    @override
     def info(self, path: str, **options: Any) -> dict[str, Any]:
         return self._request(self._inner.info, path, **options)
 
+    @override
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
         # By keyword, because the second argument of s3fs is a version.
         return self._request(self._inner.cat_file, path, start=start, end=end, **options)
 
+    @override
     def put_file(self, local: str, path: str) -> None:
         self._request(partial(self._inner.put_file, local), path)
 
     # The inherited forms of these take any failure for a no.
+    @override
     def exists(self, path: str, **_: Any) -> bool:
         return self._kind(path) is not None
 
+    @override
     def isfile(self, path: str) -> bool:
         return self._kind(path) == "file"
 
+    @override
     def isdir(self, path: str) -> bool:
         return self._kind(path) == "directory"
 
@@ -96,6 +104,7 @@ class RetryingFileSystem(fsspec.AbstractFileSystem):
 class WebFileSystem(RetryingFileSystem):
     """A web server, which is only read, and need not serve ranges."""
 
+    @override
     def info(self, path: str, **options: Any) -> dict[str, Any]:
         def find(url: str) -> dict[str, Any]:
             try:
@@ -105,6 +114,7 @@ class WebFileSystem(RetryingFileSystem):
 
         return self._request(find, path)
 
+    @override
     def isdir(self, path: str) -> bool:
         return False
 

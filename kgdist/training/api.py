@@ -4,27 +4,23 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
-from kgdist.config import Config, Settings, flatten
-from kgdist.config_files import read_settings
 from kgdist.data import dataset as layout
 from kgdist.data.dataset import Dataset
 from kgdist.distributed.launch import launch
-from kgdist.distributed.team import Team
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import KgdistError
 from kgdist.isolation import torch_defaults
-from kgdist.models import configure
-from kgdist.runs.run import DATASET, MACHINE_SETTINGS, MANIFEST, Run
+from kgdist.logs import log_to_console
+from kgdist.models.base import Model
+from kgdist.models.registry import ModelChoice
+from kgdist.runs.run import DATASET, MANIFEST, Run
 from kgdist.storage import Folder, Location, lease, masked, reading
 from kgdist.storage.folder import is_litter
 from kgdist.storage.remote import WebFileSystem
 from kgdist.training.job import run_training
-from kgdist.training.warm import require_same_model
-
-# What a warm start does not take over from the older run: how long, where and from what that one trained.
-_NOT_INHERITED = (*MACHINE_SETTINGS, "epochs", "warm.", "timeout", "tensorboard")
+from kgdist.training.settings import gather_settings, require_types, resolve_model
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +31,7 @@ def train(
     *,
     data: Any,
     out: Location,
-    model: str | None = None,
+    model: ModelChoice | None = None,
     dim: int | None = None,
     epochs: int | None = None,
     workers: int | None = None,
@@ -50,6 +46,8 @@ def train(
 
     `data` is a dataset, or any source of `import_triples`, which is then imported into the run with `columns`
     and `header`. `init_from` is an older run to start from, label by label.
+    `model` is a name, a class, or `package.module:Class`. `verbose` shows the progress on stderr, unless the
+    program has set up `logging` itself.
     The named arguments override `settings` (nested or dotted keys), which override the YAML file `config`, which
     overrides the settings of the run that is resumed or started from, or else the model's defaults.
     Returns the run's `history`, the `best` epoch in it, which is kept, how many valid and test triples were
@@ -58,52 +56,19 @@ def train(
     named = {"model.name": model, "model.dim": dim, "epochs": epochs, "workers": workers, "seed": seed}
     given = gather_settings(config, settings, named | {"warm.run": init_from and os.fspath(init_from)})
     folder = Folder(out)
-    given = _over_stored_settings(given, folder)
-    if not _is_dataset(data):
-        work = partial(_import_and_train, given, data, {"columns": columns, "header": header}, folder, verbose)
-        result = launch(work, resolve_config(given, None))
+    built, dataset = resolve_model(given, folder), Dataset(data) if _is_dataset(data) else None
+    require_types(built.whole_config, dataset)
+    if dataset is None:
+        work = partial(_import_and_train, built, data, {"columns": columns, "header": header}, folder)
     elif columns is not None or header is not None:
         raise KgdistError(f"--columns and --header are for files of triples, and {masked(data)} is a dataset.")
     else:
-        resolved = resolve_config(given, dataset := Dataset(data))
-        result = launch(partial(run_training, resolved, dataset, folder, verbose), resolved)
-    for warning in result["warnings"]:
-        logger.warning(warning)
+        work = partial(run_training, built, dataset, folder)
+    with log_to_console(verbose):
+        result = launch(work, built.whole_config)
+        for warning in result["warnings"]:
+            logger.warning(warning)
     return result
-
-
-def gather_settings(config: Location | None, settings: Mapping[str, Any] | None, named: Settings) -> Settings:
-    given = (read_settings(config) if config else {}) | dict(flatten(settings or {}))
-    return given | {key: value for key, value in named.items() if value is not None}
-
-
-def resolve_config(given: Settings, dataset: Dataset | None) -> Config:
-    config = configure(given)
-    if config.negatives.by_type and not (dataset and dataset.types):
-        raise KgdistError("negatives.by_type needs entity types. Import a table that has them with --entities.")
-    if config.warm.freeze and not config.warm.run:
-        raise KgdistError("Only a run that starts from another has vectors to freeze. Name one with --init-from.")
-    if config.tensorboard and not find_spec("tensorboard"):
-        raise KgdistError("The setting tensorboard needs kgdist's extra `tensorboard`.")
-    return config
-
-
-def _over_stored_settings(given: Settings, out: Folder) -> Settings:
-    """The given settings, over those of the run that is resumed or else of the one that a warm start is from."""
-    if given.get("warm.run"):
-        given = given | {"warm.run": (older := Folder(str(given["warm.run"]))).url}
-        if older.url == out.url:
-            raise KgdistError("--init-from and --out are the same folder. A warm start makes a new run.")
-    if out.has(MANIFEST) and (run := Run(out.url)).has_checkpoints():
-        return _settings_of(run, but=MACHINE_SETTINGS) | given
-    if given.get("warm.run"):
-        given = _settings_of(run := Run(given["warm.run"]), but=_NOT_INHERITED) | given
-        require_same_model(run, configure(given))
-    return given
-
-
-def _settings_of(run: Run, but: tuple[str, ...]) -> Settings:
-    return {key: value for key, value in run.config.settings().items() if not key.startswith(but)}
 
 
 def _is_dataset(data: Any) -> bool:
@@ -127,10 +92,10 @@ def _serves_manifest(folder: Folder) -> bool:
 
 
 def _import_and_train(
-    given: Settings, source: Any, options: dict[str, Any], out: Folder, verbose: bool, team: Team
+    model: Model, source: Any, options: dict[str, Any], out: Folder, world: ProcessGroup
 ) -> dict[str, Any]:
     def import_once() -> Dataset:
-        from kgdist.data.importer import import_triples  # training alone needs no DuckDB
+        from kgdist.importing.importer import import_triples  # training alone needs no DuckDB
 
         Run.require_own_folder(out)
         if out.has(MANIFEST) and not out.has(f"{DATASET}/{layout.MANIFEST}"):
@@ -139,6 +104,6 @@ def _import_and_train(
             import_triples(source, out=(out / DATASET).url, **options)
         return Dataset((out / DATASET).url)
 
-    with team.phase("importing"):
-        dataset = team.lead(import_once)
-    return run_training(resolve_config(given, dataset), dataset, out, verbose, team)
+    with world.phase("importing"):
+        dataset = world.run_on_leader(import_once)
+    return run_training(model, dataset, out, world)

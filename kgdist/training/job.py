@@ -2,54 +2,54 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from kgdist.config import Config
 from kgdist.data.buckets import BucketReader
 from kgdist.data.dataset import Dataset
-from kgdist.distributed.courier import Courier
-from kgdist.distributed.replica import open_replica
-from kgdist.distributed.schedule import largest_group
-from kgdist.distributed.shards import EntityShards
-from kgdist.distributed.shelf import open_shelf
-from kgdist.distributed.team import Team
-from kgdist.evaluation.trained import Graph
-from kgdist.kernels.engine import Engine
-from kgdist.models import build_model
+from kgdist.distributed.process_group import ProcessGroup
+from kgdist.kernels.backend import Backend
 from kgdist.models.base import Model
+from kgdist.models.parameters import Parameters
 from kgdist.runs.checkpoint import Checkpoint
 from kgdist.runs.history import History, epochs_done, has_stopped_early
 from kgdist.runs.recovery import last_whole_checkpoint
 from kgdist.runs.run import Run
 from kgdist.runs.saver import open_saver
+from kgdist.scoring.known_graph import KnownGraph
+from kgdist.sharding.entity_shards import EntityShards
+from kgdist.sharding.offload import open_offload_store
+from kgdist.sharding.prefetcher import Prefetcher
+from kgdist.sharding.relation_replica import open_replica
+from kgdist.sharding.schedule import largest_group
 from kgdist.storage import Folder, lease
-from kgdist.training.capacity import Placement, Room, place
-from kgdist.training.feeder import Feeder
+from kgdist.training.initialisation import random_entities, random_relations
 from kgdist.training.loop import Loop
-from kgdist.training.origin import Fresh
-from kgdist.training.progress import Progress, show_progress
+from kgdist.training.memory import MemoryBudget, Placement, place
+from kgdist.training.progress import Progress
+from kgdist.training.round_loader import RoundLoader
 from kgdist.training.trainer import Diverged, Trainer
-from kgdist.training.warm import WarmStart
+from kgdist.training.warm_start import WarmStart
 
 
-def run_training(config: Config, dataset: Dataset, out: Folder, verbose: bool, team: Team) -> dict[str, Any]:
+def run_training(model: Model, dataset: Dataset, out: Folder, world: ProcessGroup) -> dict[str, Any]:
     """Train until the last epoch or an early stop, from the latest whole checkpoint if there is one."""
-    model, device = build_model(config), team.device(config.device)
-    room = team.decide(Room.here(config, device, team.local_size), Room.smallest)
-    placement = place(model, dataset, team.size, room)
+    config, progress = model.whole_config, Progress(visible=world.is_leader)
+    device = world.device(config.device)
+    budget = world.reduce_on_leader(MemoryBudget.here(config, device, world.local_size), MemoryBudget.smallest)
+    placement = place(model, dataset, world.size, budget)
     with ExitStack() as stack:
-        progress = stack.enter_context(show_progress(verbose and team.is_leader))
         warm: list[WarmStart] = []  # the leader's, which refuses before anything is written
-        if not team.lead(lambda: Run.require_fit(out, dataset, config)) and config.warm.run:
-            team.lead(lambda: warm.append(WarmStart(Fresh(model, dataset), progress.say)))
-        held = team.lead(lambda: stack.enter_context(lease.hold(out)))
-        run = team.lead(lambda: Run.start(out, dataset, config))
-        start = last_whole_checkpoint(run, team, progress.say)
+        if not world.run_on_leader(lambda: Run.require_fit(out, dataset, config)) and config.warm.run:
+            world.run_on_leader(lambda: warm.append(WarmStart(model, dataset, progress.say)))
+        held = world.run_on_leader(lambda: stack.enter_context(lease.hold(out)))
+        run = world.run_on_leader(lambda: Run.start(out, dataset, model))
+        start = last_whole_checkpoint(run, world, progress.say)
         if start is None and config.warm.run:
-            start = team.lead(lambda: warm.pop().write(run, held))
+            start = world.run_on_leader(lambda: warm.pop().write(run, held))
         history = list(start.history) if start else []
         if history:
             progress.say(f"{run.folder} has reached epoch {history[-1]['epoch']} of {history[-1]['stage']}.")
@@ -61,20 +61,20 @@ def run_training(config: Config, dataset: Dataset, out: Folder, verbose: bool, t
             epochs = ((index, epoch) for index, own in enumerate(left) for epoch in own)
             try:
                 with (
-                    _open_trainer(model, dataset, placement, device, start, team) as trainer,
-                    open_saver(run, held, team, start.serial if start else 0) as saver,
+                    _open_trainer(model, dataset, placement, device, start, world) as trainer,
+                    open_saver(run, held, world, start.serial if start else 0) as saver,
                 ):
                     Loop(trainer, saver, stages, history, progress).run(epochs, start)
             except Diverged:
-                team.lead(lambda: run.mark_diverged(True))
+                world.run_on_leader(lambda: run.mark_diverged(True))
                 raise
-        team.lead(lambda: run.mark_diverged(False))
+        world.run_on_leader(lambda: run.mark_diverged(False))
         _explain_early_stop(config, history, progress)
-        return team.lead(lambda: _result(run, dataset))
+        return world.run_on_leader(lambda: _result(run, dataset))
 
 
 def _result(run: Run, dataset: Dataset) -> dict[str, Any]:
-    summary, graph = run.summary(), Graph(run, dataset.folder.url)
+    summary, graph = run.summary(), KnownGraph(run, dataset.folder.url)
     summary |= {"trained_on": {}, "warnings": []}
     for split in (split for split in ("valid", "test") if dataset.triples[split]):
         summary["trained_on"][split] = count = graph.count_trained_on(graph.sample(split, None), split)
@@ -94,16 +94,27 @@ def _explain_early_stop(config: Config, history: History, progress: Progress) ->
 
 @contextmanager
 def _open_trainer(
-    model: Model, dataset: Dataset, placement: Placement, device: torch.device, start: Checkpoint | None, team: Team
+    model: Model,
+    dataset: Dataset,
+    placement: Placement,
+    device: torch.device,
+    start: Checkpoint | None,
+    world: ProcessGroup,
 ) -> Iterator[Trainer]:
-    config, partitions, origin = model.whole_config, dataset.partitions, start or Fresh(model, dataset)
-    empty, slots = model.new_entities(0, np.random.default_rng(0)), largest_group(partitions.count, placement.order)
-    engine = Engine(device, config.threads or team.threads(), config.kernels, config.precision)
+    config, partitions, parameters = model.whole_config, dataset.partitions, Parameters(model)
+    entities = (
+        partial(start.entities, parameters.entities) if start else partial(random_entities, parameters, config, dataset)
+    )
+    relations = start.relations(parameters.relations) if start else random_relations(parameters, config, dataset)
+    slots = largest_group(partitions.count, placement.order)
+    backend = Backend(device, config.threads or world.threads(), config.kernels, config.precision)
     with (
-        open_shelf(placement.shelf, device, config.memory.spill_dir) as shelf,
-        open_replica(team, origin.relations(), device) as replica,
-        closing(Courier(device)) as courier,
+        open_offload_store(placement.offload, device, config.memory.spill_dir) as offload,
+        open_replica(world, parameters.relations, relations, device) as replica,
+        closing(Prefetcher(device)) as prefetcher,
     ):
-        shards = EntityShards(team, partitions, origin.entities, empty, device, slots, shelf)
-        feeder = Feeder(config, BucketReader(dataset, placement.keeps_triples), placement.order, shards, courier)
-        yield Trainer(model, feeder, replica, engine)
+        shards = EntityShards(world, partitions, entities, parameters.entities, device, slots, offload)
+        loader = RoundLoader(
+            config, BucketReader(dataset, placement.keeps_triples), placement.order, shards, prefetcher
+        )
+        yield Trainer(model, loader, replica, backend)

@@ -8,11 +8,11 @@ from statistics import fmean
 from kgdist.kernels.spec import Tables
 from kgdist.models.base import Stage
 from kgdist.runs import checkpoint
-from kgdist.runs.checkpoint import Checkpoint, Within
+from kgdist.runs.checkpoint import Checkpoint, EpochPosition
 from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, has_stopped_early
 from kgdist.runs.saver import Saver
 from kgdist.training.progress import Progress
-from kgdist.training.trainer import Diverged, Tally, Trainer
+from kgdist.training.trainer import Diverged, EpochState, StageTraining, Trainer
 from kgdist.training.validation import Validator
 
 TIMED_PHASES = ("training", "loading", "exchange", "actor", "waiting")
@@ -26,42 +26,44 @@ class Loop:
     ) -> None:
         self._trainer, self._saver, self._progress = trainer, saver, progress
         self._stages, self._history = stages, history
-        self._config, self._team, self._validator = trainer.config, trainer.team, Validator(trainer)
+        self._config, self._world, self._validator = trainer.config, trainer.world, Validator(trainer)
         self._validates = bool(self._config.validation.every and trainer.dataset.triples["valid"])
         self._chosen: str | None = None
 
     def run(self, epochs: Iterable[tuple[int, int]], start: Checkpoint | None) -> None:
         """Train these epochs, each given with its stage's index, unless the run stops early."""
-        self._chosen, tally = start.chosen if start else None, self._resumed_tally(start)
+        self._chosen, state = start.chosen if start else None, self._resumed_state(start)
         try:
             for index, epoch in epochs:
-                with self._team.phase(f"{self._stages[index].model.name} epoch {epoch}"):
-                    self._step(index, epoch, tally)
-                tally = None
+                with self._world.phase(f"{self._stages[index].model.name} epoch {epoch}"):
+                    self._step(index, epoch, state)
+                state = None
                 if has_stopped_early(self._history, self._config.validation):
                     break
         except Diverged:
             self._saver.finish()
             raise
 
-    def _resumed_tally(self, start: Checkpoint | None) -> Tally | None:
+    def _resumed_state(self, start: Checkpoint | None) -> EpochState | None:
         """On another schedule, an epoch that was under way goes through all its rounds again."""
-        if start is None or (within := start.within) is None:
+        if start is None or (position := start.position) is None:
             return None
-        if (within.workers, within.order) != (self._team.size, self._trainer.feeder.order):
-            return Tally()
-        return Tally.from_tables(within.round, within.span, start.tables(checkpoint.worker_file(self._team.rank)))
+        if (position.workers, position.order) != (self._world.size, self._trainer.loader.order):
+            return EpochState()
+        return EpochState.from_tables(
+            position.round, position.interval, start.tables(checkpoint.worker_file(self._world.rank))
+        )
 
-    def _step(self, index: int, epoch: int, tally: Tally | None) -> None:
+    def _step(self, index: int, epoch: int, state: EpochState | None) -> None:
         """Train one epoch of a stage, and validate and save it if that is due."""
         stage, history = self._stages[index], self._history
         self._progress.begin(stage.model.name, epoch, stage.epochs)
-        history.append(record := self._train(index, epoch, tally))
+        history.append(record := self._train(index, epoch, state))
         is_last = epoch == stage.epochs
         if self._validates and stage is self._stages[-1]:
             is_regular = epoch % self._config.validation.every == 0
             if is_regular or is_last:
-                with self._team.phase("validation"):
+                with self._world.phase("validation"):
                     record["valid"] = self._validator.measure(stage.model)
                 record |= {} if is_regular else {"extra_validation": True}
 
@@ -78,18 +80,21 @@ class Loop:
         self._saver.record(history)
         self._progress.end(record)
 
-    def _train(self, index: int, epoch: int, resumed: Tally | None) -> Epoch:
-        stage, tally, team = self._stages[index], resumed or Tally(), self._team
-        team.seconds.clear()
-        began = time.perf_counter() - tally.seconds
+    def _train(self, index: int, epoch: int, resumed: EpochState | None) -> Epoch:
+        stage, state, world = self._stages[index], resumed or EpochState(), self._world
+        world.seconds.clear()
+        began = time.perf_counter() - state.seconds
         record: Epoch = {"stage": stage.model.name, "epoch": epoch}
-        if resumed is None and stage.preparation and epoch == stage.prepared_before:
-            self._trainer.prepare(stage.preparation, index)
-        after_span = partial(self._after_span, record, tally, began)
-        loss, queries = self._trainer.train_epoch(stage.model, index, epoch, epoch == stage.epochs, tally, after_span)
+        training = StageTraining(self._trainer, stage.model, index)
+        if resumed is None:
+            stage.before_epoch(epoch, training)
+        after_interval = partial(self._after_interval, record, state, began)
+        loss, queries = self._trainer.train_epoch(
+            stage.model, index, epoch, epoch == stage.epochs, state, after_interval
+        )
+        stage.after_epoch(epoch, training)
         record |= {"loss": loss / queries, "seconds": time.perf_counter() - began, "queries": queries}
-        if "component_id" in (relations := self._trainer.replica.tables):
-            record["components"] = int((relations["weight"] > 0).sum())
+        record |= stage.model.metrics(self._trainer.replica.tables)
 
         def complete(reports: list[tuple[int, dict[str, float]]]) -> Epoch:
             mean = {phase: fmean(seconds.get(phase, 0) for _, seconds in reports) for phase in TIMED_PHASES}
@@ -98,25 +103,25 @@ class Loop:
             mean |= {"actor": actor, "waiting": max(0, mean["waiting"] + mean["actor"] - actor)}
             split = {phase: round(seconds, 4) for phase, seconds in mean.items()}
             most = max(entities for entities, _ in reports)
-            return record | {"seconds_in": split, "workers": team.size, "most_entities_in_a_worker": most}
+            return record | {"seconds_in": split, "workers": world.size, "most_entities_in_a_worker": most}
 
-        return team.decide((self._trainer.shards.peak_entities, dict(team.seconds)), complete)
+        return world.reduce_on_leader((self._trainer.shards.peak_entities, dict(world.seconds)), complete)
 
-    def _after_span(self, record: Epoch, tally: Tally, began: float, queries: float) -> None:
+    def _after_interval(self, record: Epoch, state: EpochState, began: float, queries: float) -> None:
         self._progress.advance(queries)
         if self._saver.poll():
-            self._trainer.require_finite(tally.loss, record["epoch"])
-            tally.seconds = time.perf_counter() - began
-            within = Within(self._team.size, self._trainer.feeder.order, tally.round, tally.span)
+            self._trainer.require_finite(state.loss, record["epoch"])
+            state.seconds = time.perf_counter() - began
+            position = EpochPosition(self._world.size, self._trainer.loader.order, state.round, state.interval)
             name = f"{epoch_name(record)}-part-{self._saver.serial + 1}"
-            self._saver.save(name, self._files(tally), self._history, self._chosen, within)
+            self._saver.save(name, self._files(state), self._history, self._chosen, position)
 
-    def _files(self, tally: Tally | None = None) -> Iterator[tuple[str, Tables]]:
+    def _files(self, state: EpochState | None = None) -> Iterator[tuple[str, Tables]]:
         """This worker's part of a checkpoint."""
         self._trainer.shards.leave_source()  # the checkpoint that the run began with may be pruned after this one
         for partition, tables in self._trainer.shards.held():
             yield checkpoint.entity_file(partition), tables
-        if self._team.is_leader:
+        if self._world.is_leader:
             yield checkpoint.RELATIONS, self._trainer.replica.tables
-        if tally:
-            yield checkpoint.worker_file(self._team.rank), tally.tables()
+        if state:
+            yield checkpoint.worker_file(self._world.rank), state.tables()

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from kgdist.data.dataset import Dataset
-from kgdist.distributed.schedule import largest_group, plan_epoch
 from kgdist.isolation import torch_defaults
-from kgdist.models import build_model
 from kgdist.models.base import Model
+from kgdist.models.registry import ModelChoice
+from kgdist.sharding.schedule import largest_group, plan_epoch
 from kgdist.storage import Location
-from kgdist.training.api import gather_settings, resolve_config
-from kgdist.training.capacity import MB, RAY, USABLE, Needs, Placement, Room, place
+from kgdist.training.memory import MB, RAY, USABLE, MemoryBudget, MemoryEstimate, Placement, place
+from kgdist.training.settings import gather_settings, require_types, resolve_model
 
 KEPT_CHECKPOINTS = 4  # the best, the two latest and the one being written
 
@@ -25,7 +25,7 @@ def plan(
     config: Location | None = None,
     *,
     data: Location,
-    model: str | None = None,
+    model: ModelChoice | None = None,
     dim: int | None = None,
     workers: int | None = None,
     hosts: int = 1,
@@ -38,45 +38,51 @@ def plan(
     """
     named = {"model.name": model, "model.dim": dim, "workers": workers}
     dataset = Dataset(data)
-    resolved = resolve_config(gather_settings(config, settings, named), dataset)
-    built, count, local = build_model(resolved), resolved.workers, ceil(resolved.workers / max(hosts, 1))
+    built = resolve_model(gather_settings(config, settings, named))
+    require_types(built.whole_config, dataset)
+    resolved = built.whole_config
+    count, local = resolved.workers, ceil(resolved.workers / max(hosts, 1))
     has_gpus = resolved.device != "cpu" and torch.cuda.device_count() >= local
-    room = Room.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
-    room = room._replace(device=USABLE * gpu_mb * MB) if gpu_mb else room
-    return estimate(built, dataset, count, room)
+    budget = MemoryBudget.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
+    budget = budget._replace(device=USABLE * gpu_mb * MB) if gpu_mb else budget
+    return estimate(built, dataset, count, budget)
 
 
-def estimate(model: Model, dataset: Dataset, workers: int, room: Room) -> dict[str, Any]:
-    placement, needs = place(model, dataset, workers, room), Needs(model, dataset, workers, room.device > 0)
-    host, device, partitions = needs.host(placement), needs.device(placement), dataset.partitions
-    rounds, merges, traffic = _traffic(needs, placement)
+def estimate(model: Model, dataset: Dataset, workers: int, budget: MemoryBudget) -> dict[str, Any]:
+    """What `plan` returns, for workers with that much memory each."""
+    placement, usage = (
+        place(model, dataset, workers, budget),
+        MemoryEstimate(model, dataset, workers, budget.device > 0),
+    )
+    host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions
+    rounds, merges, traffic = _traffic(usage, placement)
     return {
         "workers": workers,
         "rounds": rounds,
         "merges": merges,
         "partitions": partitions.count,
         "resident_partitions": largest_group(partitions.count, placement.order),
-        "waiting_on": placement.shelf if placement.order > 1 else None,
+        "waiting_on": placement.offload if placement.order > 1 else None,
         "worker_memory_mb": sum(host.values()) / MB,
         "worker_memory_parts_mb": _in_mb(host),
-        "worker_limit_mb": room.host / MB,
+        "worker_limit_mb": budget.host / MB,
         "device_memory_mb": sum(device.values()) / MB,
         "device_memory_parts_mb": _in_mb(device),
-        "ray_memory_mb": (RAY + 2 * needs.relations) * (workers > 1) / MB,
+        "ray_memory_mb": (RAY + 2 * usage.relations) * (workers > 1) / MB,
         "disk_mb": _in_mb(
             {
-                "checkpoint": needs.table + needs.relations,
-                "run": KEPT_CHECKPOINTS * (needs.table + needs.relations),
-                "spill_per_worker": needs.table / workers * (placement.shelf == "disk" and placement.order > 1),
+                "checkpoint": usage.table + usage.relations,
+                "run": KEPT_CHECKPOINTS * (usage.table + usage.relations),
+                "spill_per_worker": usage.table / workers * (placement.offload == "disk" and placement.order > 1),
             }
         ),
         "traffic_per_epoch_mb": _in_mb(traffic),
     }
 
 
-def _traffic(needs: Needs, placement: Placement) -> tuple[int, int, dict[str, float]]:
+def _traffic(usage: MemoryEstimate, placement: Placement) -> tuple[int, int, dict[str, float]]:
     """An epoch's rounds and merges, and its bytes over all workers, counted on the schedule of a second epoch."""
-    dataset, config, workers, rng = needs.dataset, needs.config, needs.workers, np.random.default_rng(0)
+    dataset, config, workers, rng = usage.dataset, usage.config, usage.workers, np.random.default_rng(0)
     first, second = (plan_epoch(dataset.partitions.count, workers, placement.order, rng) for _ in range(2))
     owner, resident = dict[int, int](), dict[int, int]()
     sent = fetched = read = merges = 0
@@ -93,10 +99,10 @@ def _traffic(needs: Needs, placement: Placement) -> tuple[int, int, dict[str, fl
         len(second),
         merges,
         {
-            "between_workers": sent * needs.partition,
-            "from_shelves": fetched * needs.partition,
-            "triples": 0 if placement.keeps_triples else read * needs.triple,
-            "relations_at_most": 2 * merges * workers * needs.relations * (workers > 1),
+            "between_workers": sent * usage.partition,
+            "from_offload": fetched * usage.partition,
+            "triples": 0 if placement.keeps_triples else read * usage.triple,
+            "relations_at_most": 2 * merges * workers * usage.relations * (workers > 1),
         },
     )
 

@@ -7,16 +7,18 @@ from torch.nn.functional import pad
 
 from kgdist.config import Config
 from kgdist.data.dataset import RELATION
-from kgdist.evaluation.questions import Questions, ask, ask_both_sides
-from kgdist.kernels.spec import NONE, Chunks, Formula, FreeFormula, Side
-from kgdist.training.dice import Dice
-from kgdist.training.loading import Resident
+from kgdist.kernels.spec import NONE, Chunks, Formula, ScoreFunction, Side
+from kgdist.scoring.queries import Queries, make_queries, queries_for_both_sides
+from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import RoundData
 
 FILTER_TRIES = 32
-PADDING = (NONE, 0, Side.TAIL, 0, NONE, 1)  # known, relation, side, answer, rival and weight
+PADDING = (NONE, 0, Side.TAIL, 0, NONE, 1)  # known, relation, side, answer, own negative and weight
 
 
 class Sampler:
+    """Draws the sides and the negatives, as the settings `negatives.*` say."""
+
     def __init__(self, config: Config, fan_outs: np.ndarray) -> None:
         """`fan_outs` is [2, relations]: tails per head and heads per tail."""
         self._negatives, self._reciprocal = config.negatives, config.model.reciprocal
@@ -26,47 +28,51 @@ class Sampler:
         if config.negatives.side == "unif":
             self._head_chance[:] = 0.5
 
-    def chunks(self, resident: Resident, formula: Formula | FreeFormula, irreflexive: Tensor, dice: Dice) -> Chunks:
+    def chunks(
+        self, resident: RoundData, formula: Formula | ScoreFunction, irreflexive: Tensor, generator: DeviceGenerator
+    ) -> Chunks:
         """With shared negatives, a query of a relation row marked `irreflexive` [R] also meets its own entity."""
         triples, pool, is_filtered = resident.triples, resident.pool, self._negatives.kind == "filtered"
         if is_filtered:
-            head_chance = self._head_chance.to(dice.device).index_select(0, triples[:, RELATION])
-            for_head = dice.uniform(len(triples)) < head_chance
+            head_chance = self._head_chance.to(generator.device).index_select(0, triples[:, RELATION])
+            for_head = generator.uniform(len(triples)) < head_chance
             side = 1 - 2 * for_head.int()
-            questions = ask(triples, side, self._relations, self._reciprocal)
+            queries = make_queries(triples, side, self._relations, self._reciprocal)
             column = (RELATION + side).long()  # HEAD or TAIL
-            rival = _draw_filtered(resident, column, questions.answer, dice)
+            own_negative = _draw_filtered(resident, column, queries.answer, generator)
         else:
-            questions = ask_both_sides(triples, self._relations, self._reciprocal)
-            is_own_rival = irreflexive.index_select(0, questions.relation) & (questions.known != questions.answer)
-            rival = questions.known.where(is_own_rival, NONE)
+            queries = queries_for_both_sides(triples, self._relations, self._reciprocal)
+            is_own_negative = irreflexive.index_select(0, queries.relation) & (queries.known != queries.answer)
+            own_negative = queries.known.where(is_own_negative, NONE)
 
-        weight = torch.ones(len(triples), device=dice.device) if resident.weights is None else resident.weights
-        columns = [*questions, rival, weight.repeat(self._sides)]
-        if (keys := self._keys(formula, questions, resident)) is None:
-            known, relation, side, answer, rival, weight = map(self._by_step, columns, PADDING)
+        weight = torch.ones(len(triples), device=generator.device) if resident.weights is None else resident.weights
+        columns = [*queries, own_negative, weight.repeat(self._sides)]
+        if (keys := self._keys(formula, queries, resident)) is None:
+            known, relation, side, answer, own_negative, weight = map(self._by_step, columns, PADDING)
         else:
-            order = self._order_by_key(keys, dice)
+            order = self._order_by_key(keys, generator)
             index = order.clamp_min(0).flatten()
-            known, relation, side, answer, rival, weight = (c.index_select(0, index).view_as(order) for c in columns)
+            known, relation, side, answer, own_negative, weight = (
+                c.index_select(0, index).view_as(order) for c in columns
+            )
             known.masked_fill_(order == NONE, NONE)
-        negatives = pool.draw(answer[:, :1], 0 if is_filtered else self._negatives.count, dice)
-        # A reciprocal relation's rivals are reciprocal too.
-        rival_relations = dice.integers(self._relations, len(known), self._negatives.relations)
-        rival_relations += relation[:, :1] - relation[:, :1] % self._relations
+        negatives = pool.draw(answer[:, :1], 0 if is_filtered else self._negatives.count, generator)
+        # A reciprocal relation's negatives are reciprocal too.
+        negative_relations = generator.integers(self._relations, len(known), self._negatives.relations)
+        negative_relations += relation[:, :1] - relation[:, :1] % self._relations
         component = torch.full_like(known, NONE)
-        return Chunks(known, relation, side, answer, rival, component, weight, negatives, rival_relations)
+        return Chunks(known, relation, side, answer, own_negative, component, weight, negatives, negative_relations)
 
-    def _keys(self, formula: Formula | FreeFormula, questions: Questions, resident: Resident) -> Tensor | None:
-        """[n] what the questions of a chunk must have in common, if anything."""
+    def _keys(self, formula: Formula | ScoreFunction, queries: Queries, resident: RoundData) -> Tensor | None:
+        """[n] what the queries of a chunk must have in common, if anything."""
         keys = None
         if not isinstance(formula, Formula):
-            keys = 2 * questions.relation + (questions.side == Side.HEAD)
+            keys = 2 * queries.relation + (queries.side == Side.HEAD)
         elif formula.is_projected:
-            keys = questions.relation
+            keys = queries.relation
         if (types := resident.pool.types) is None or self._negatives.kind == "filtered":
             return keys
-        both = types[questions.answer] + (0 if keys is None else keys.long() * len(resident.pool.starts))
+        both = types[queries.answer] + (0 if keys is None else keys.long() * len(resident.pool.starts))
         return both.unique(return_inverse=True)[1]
 
     def _by_step(self, column: Tensor, padding: int) -> Tensor:
@@ -75,28 +81,28 @@ class Sampler:
         padded = pad(by_side, (0, -by_side.shape[1] % self._chunk_size), value=padding)
         return padded.view(self._sides, -1, self._chunk_size).swapaxes(0, 1).reshape(-1, self._chunk_size)
 
-    def _order_by_key(self, keys: Tensor, dice: Dice) -> Tensor:
-        """[chunks, C] indices of questions, or NONE. Each chunk has one key, and the chunks are shuffled."""
+    def _order_by_key(self, keys: Tensor, generator: DeviceGenerator) -> Tensor:
+        """[chunks, C] indices of queries, or NONE. Each chunk has one key, and the chunks are shuffled."""
         padding = -keys.bincount() % self._chunk_size
-        sorted_keys, questions = keys.sort(stable=True)
+        sorted_keys, queries = keys.sort(stable=True)
         padding_before = (padding.cumsum(0) - padding).index_select(0, sorted_keys)
         places = torch.arange(len(keys), device=keys.device) + padding_before
-        order = questions.new_full((len(keys) + int(padding.sum()),), NONE).index_copy_(0, places, questions)
-        return dice.shuffled(order.view(-1, self._chunk_size))
+        order = queries.new_full((len(keys) + int(padding.sum()),), NONE).index_copy_(0, places, queries)
+        return generator.shuffled(order.view(-1, self._chunk_size))
 
 
-def _draw_filtered(resident: Resident, column: Tensor, answers: Tensor, dice: Dice) -> Tensor:
+def _draw_filtered(resident: RoundData, column: Tensor, answers: Tensor, generator: DeviceGenerator) -> Tensor:
     """[n] an entity for each triple's column that makes it no training triple, or NONE if none is found."""
     assert resident.facts is not None
-    triples, rival = resident.triples, torch.empty_like(answers)
-    pending = torch.arange(len(answers), device=dice.device)
+    triples, own_negative = resident.triples, torch.empty_like(answers)
+    pending = torch.arange(len(answers), device=generator.device)
     for _ in range(FILTER_TRIES):
-        drawn = resident.pool.draw(answers[:, None], 1, dice)
-        rival.index_copy_(0, pending, drawn[:, 0])
+        drawn = resident.pool.draw(answers[:, None], 1, generator)
+        own_negative.index_copy_(0, pending, drawn[:, 0])
         corrupted = triples.scatter(1, column[:, None], drawn)
-        failed = torch.from_numpy(np.flatnonzero(resident.facts.contains(corrupted.cpu().numpy()))).to(dice.device)
+        failed = torch.from_numpy(np.flatnonzero(resident.facts.contains(corrupted.cpu().numpy()))).to(generator.device)
         pending, triples, column, answers = (part[failed] for part in (pending, triples, column, answers))
         if not len(pending):
             break
-    rival[pending] = NONE
-    return rival
+    own_negative[pending] = NONE
+    return own_negative

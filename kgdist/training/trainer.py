@@ -1,45 +1,49 @@
-"""One worker's epoch: rounds of resident partitions, each cut into spans between merges of the relations."""
+"""One worker's epoch: rounds of resident partitions, each cut into intervals between merges of the relations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from kgdist.distributed.replica import Replica
 from kgdist.errors import KgdistError
-from kgdist.kernels.engine import Engine
-from kgdist.kernels.free import one_thread
-from kgdist.kernels.spec import Formula, Recipe, Tables
-from kgdist.meanings.components import Sample
-from kgdist.models.base import Model, Preparation
+from kgdist.kernels.autograd import one_thread
+from kgdist.kernels.backend import Backend
+from kgdist.kernels.spec import Kernels, StepConfig, Tables
+from kgdist.models.base import Model
+from kgdist.models.mixture.components import Rule, Sample
+from kgdist.models.parameters import Parameters
 from kgdist.randomness import Purpose, stream
-from kgdist.training.dice import Dice
-from kgdist.training.feeder import Feeder, Turn
-from kgdist.training.loading import Resident
-from kgdist.training.mixture import Mixture, route
+from kgdist.sharding.relation_replica import RelationReplica
+from kgdist.training.components import draw_sample, relation_statistics, route
+from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import RoundData
+from kgdist.training.round_loader import RoundLoader, ScheduledRound
 from kgdist.training.sampling import Sampler
+from kgdist.training.step_config import step_config
 
 
 class Diverged(KgdistError):
-    """All workers raise it together."""
+    """The loss or the parameters are no longer finite. All workers raise it together."""
 
 
 @dataclass
-class Tally:
+class EpochState:
     """How far one worker has come in an epoch."""
 
     round: int = 0
-    span: int = 0  # the next one
+    interval: int = 0  # the next one
     loss: float = 0.0
     queries: int = 0
     seconds: float = 0.0  # before it was resumed
     samples: list[Sample] = field(default_factory=list)
 
     def tables(self) -> Tables:
+        """The totals and samples, to be stored in a checkpoint."""
         totals = torch.tensor([self.loss, self.queries, self.seconds], dtype=torch.float64)
         columns = zip(Sample._fields, zip(*self.samples, strict=True), strict=False)
         return {"totals": totals} | {
@@ -47,87 +51,114 @@ class Tally:
         }
 
     @classmethod
-    def from_tables(cls, round_: int, span: int, tables: Tables) -> "Tally":
+    def from_tables(cls, round_: int, interval: int, tables: Tables) -> "EpochState":
+        """The state at a place in the epoch, from what `tables` gave."""
         loss, queries, seconds = tables.pop("totals").tolist()
         samples = [Sample(**{name: table.numpy() for name, table in tables.items()})] if tables else []
-        return cls(round_, span, loss, int(queries), seconds, samples)
+        return cls(round_, interval, loss, int(queries), seconds, samples)
 
 
 class Trainer:
-    """All workers call its methods together."""
+    """Trains one worker's share of each epoch. All workers call its methods together."""
 
-    def __init__(self, model: Model, feeder: Feeder, replica: Replica, engine: Engine) -> None:
-        self.config, self.dataset, self.engine = model.whole_config, feeder.dataset, engine
-        self.feeder, self.shards, self.replica, self.team = feeder, feeder.shards, replica, replica.team
-        self._mixture, self._sampler = Mixture(model, self.dataset), Sampler(self.config, self.dataset.fan_outs())
-        self._kernels = cache(lambda model: engine.select(model.training_formula))
+    def __init__(self, model: Model, loader: RoundLoader, replica: RelationReplica, backend: Backend) -> None:
+        self.config, self.dataset, self.backend = model.whole_config, loader.dataset, backend
+        self.loader, self.shards, self.replica, self.world = loader, loader.shards, replica, replica.world
+        self._parameters, self._sampler = Parameters(model), Sampler(self.config, self.dataset.fan_outs())
+        self._statistics = relation_statistics(self.dataset, self.config.model.reciprocal)
+        self._kernels: dict[Model, Kernels] = {}
         self._random = partial(stream, self.config.seed)
 
     @one_thread()
-    def prepare(self, preparation: Preparation, stage: int) -> None:
-        """Do what a stage starts with, in one pass over the graph."""
-        samples, arena = [], self.shards.arena
-        for turn, resident in self.feeder.rounds(stage, 0, is_last=True):
-            if preparation == "anchors":
-                arena["anchor"].copy_(arena["anchor"].where(arena["anchor"].any(-1, keepdim=True), arena["vector"]))
-            else:
-                samples += self._sample(turn, resident)
-        if preparation == "clusters":
-            self.replica.revise(self._mixture.clustering(), samples, self._random(Purpose.BIRTHS, stage, 0))
+    def revise(self, model: Model, stage: int, rule: Rule) -> None:
+        """Apply a rule to the components outside an epoch, which takes a pass over the graph."""
+        samples = [own for round_ in self.loader.rounds(stage, 0, is_last=True) for own in self._sample(model, *round_)]
+        self.replica.revise(rule, samples, self._random(Purpose.BIRTHS, stage, 0))
 
     @one_thread()
     def train_epoch(
-        self, model: Model, stage: int, epoch: int, is_last: bool, tally: Tally, after_span: Callable[[float], None]
+        self,
+        model: Model,
+        stage: int,
+        epoch: int,
+        is_last: bool,
+        state: EpochState,
+        after_interval: Callable[[float], None],
     ) -> tuple[float, int]:
-        """Go on from the tally, and return the workers' summed loss and their number of queries.
+        """Go on from the state, and return the workers' summed loss and their number of queries.
 
-        `after_span` gets the span's queries, at moments when the tally and the tables can be saved.
+        `after_interval` gets the interval's queries, at moments when the state and the tables can be saved.
         """
-        rule, irreflexive = self._mixture.rule_after(epoch), self._mixture.irreflexive(self.replica.tables)
-        recipe = model.recipe(epoch)
-        for turn, resident in self.feeder.rounds(stage, epoch, tally.round, is_last):
-            sizes = [group.count(self.dataset.bucket_sizes) for group in turn.round]
-            spans = ceil(max(sizes) / (self.config.batch_size * self.config.merge_steps))
-            for span in resident.spans(spans)[tally.span :] if spans else []:
-                if len(span.triples):
-                    rng = self._random(Purpose.NEGATIVES, *turn[:3], self.team.rank, tally.span)
-                    self._train_span(model, recipe, span, irreflexive, Dice(rng, self.engine.device), tally)
-                self.replica.merge(model.training_formula)
-                tally.span += 1
-                after_span(sum(sizes) * self.config.negatives.sides / spans)
+        rule, step = model.revision(epoch, self._statistics), step_config(model, self._parameters, epoch)
+        irreflexive = torch.from_numpy(model.own_entity_negatives(self.replica.tables, self._statistics))
+        irreflexive = irreflexive.to(self.backend.device)
+        if model not in self._kernels:
+            self._kernels[model] = self.backend.select(model.training_formula, step)
+        for scheduled, resident in self.loader.rounds(stage, epoch, state.round, is_last):
+            sizes = [group.count(self.dataset.bucket_sizes) for group in scheduled.round]
+            intervals = ceil(max(sizes) / (self.config.batch_size * self.config.merge_steps))
+            for interval in resident.intervals(intervals)[state.interval :] if intervals else []:
+                if len(interval.triples):
+                    rng = self._random(Purpose.NEGATIVES, *scheduled[:3], self.world.rank, state.interval)
+                    self._train_interval(
+                        model, step, interval, irreflexive, DeviceGenerator(rng, self.backend.device), state
+                    )
+                self.replica.merge(step.relations)
+                state.interval += 1
+                after_interval(sum(sizes) * self.config.negatives.sides / intervals)
             if rule:
-                tally.samples += self._sample(turn, resident)
-            tally.round, tally.span = turn.number + 1, 0
+                state.samples += self._sample(model, scheduled, resident)
+            state.round, state.interval = scheduled.number + 1, 0
 
-        loss, queries = self.team.sum(torch.tensor([tally.loss, tally.queries], dtype=torch.float64)).tolist()
+        loss, queries = self.world.all_reduce(torch.tensor([state.loss, state.queries], dtype=torch.float64)).tolist()
         self.require_finite(loss, epoch)
         if rule:
-            self.replica.revise(rule, tally.samples, self._random(Purpose.BIRTHS, stage, epoch))
+            self.replica.revise(rule, state.samples, self._random(Purpose.BIRTHS, stage, epoch))
         return loss, int(queries)
 
     def require_finite(self, loss: float, epoch: int) -> None:
         """The loss does not show what the last step did, so the parameters are checked too."""
         parts = chain([self.replica.tables], (tables for _, tables in self.shards.held()))
         total = loss + sum(table.sum().item() for tables in parts for table in tables.values())
-        if not self.team.sum(torch.tensor(total, dtype=torch.float64)).isfinite():
+        if not self.world.all_reduce(torch.tensor(total, dtype=torch.float64)).isfinite():
             raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the parameters are NaN or infinite. "
                 f"Start again, in a new folder, with an optimizer.learning_rate "
                 f"below {self.config.optimizer.learning_rate:g}."
             )
 
-    def _train_span(
-        self, model: Model, recipe: Recipe, span: Resident, irreflexive: torch.Tensor, dice: Dice, tally: Tally
+    def _train_interval(
+        self,
+        model: Model,
+        step: StepConfig,
+        interval: RoundData,
+        irreflexive: torch.Tensor,
+        generator: DeviceGenerator,
+        state: EpochState,
     ) -> None:
-        formula, entities, relations = model.training_formula, self.shards.arena, self.replica.tables
-        with self.team.phase("training"):
-            chunks = self._sampler.chunks(span, formula, irreflexive, dice)
-            if isinstance(formula, Formula):
-                route(chunks, model, entities, relations)
-            kernels, steps = self._kernels(model), self.config.chunks_per_step
-            tally.loss += kernels.train(recipe, entities, relations, chunks, steps)
-            tally.queries += self.replica.note_uses(chunks)
+        formula, entities, relations = model.training_formula, self.shards.buffer, self.replica.tables
+        with self.world.phase("training"):
+            chunks = self._sampler.chunks(interval, formula, irreflexive, generator)
+            route(chunks, model, entities, relations)
+            state.loss += self._kernels[model].train(step, entities, relations, chunks, self.config.chunks_per_step)
+            state.queries += self.replica.note_uses(chunks)
 
-    def _sample(self, turn: Turn, resident: Resident) -> list[Sample]:
-        dice = Dice(self._random(Purpose.SAMPLES, *turn[:3], self.team.rank), self.engine.device)
-        return self._mixture.sample(self.shards, self.replica.tables, resident.triples, dice)
+    def _sample(self, model: Model, scheduled: ScheduledRound, resident: RoundData) -> list[Sample]:
+        generator = DeviceGenerator(self._random(Purpose.SAMPLES, *scheduled[:3], self.world.rank), self.backend.device)
+        return draw_sample(model, self._statistics, self.shards, self.replica.tables, resident.triples, generator)
+
+
+class StageTraining(NamedTuple):
+    """The `Training` that a stage's hooks are given."""
+
+    trainer: Trainer
+    model: Model
+    stage: int
+
+    def update_entities(self, change: Callable[[Tables], None]) -> None:
+        """See `Training`."""
+        self.trainer.shards.update(change)
+
+    def revise(self, rule: Rule) -> None:
+        """See `Training`."""
+        self.trainer.revise(self.model, self.stage, rule)

@@ -6,12 +6,14 @@ from itertools import chain
 from kgdist.data.dataset import SPLITS
 from kgdist.evaluation.classification import Labelled, fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, summarise
-from kgdist.evaluation.scoring import score_triples
 from kgdist.models.base import Model
+from kgdist.scoring.triples import score_triples
 from kgdist.training.trainer import Trainer
 
 
 class Validator:
+    """Ranks or classifies the same sample of valid at every call."""
+
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._dataset, self._config = trainer, trainer.dataset, trainer.config
 
@@ -19,7 +21,9 @@ class Validator:
         """All workers call this together."""
         shards, relations = self._trainer.shards, self._trainer.replica.tables
         if self._config.validation.metric != "accuracy":
-            return summarise(self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.engine).filtered)
+            return summarise(
+                self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.backend).filtered
+            )
         scores = score_triples(model, shards, relations, self._examples.triples)
         thresholds = fit_thresholds(self._examples, scores, self._dataset.relations)
         return {"accuracy": float(is_right(self._examples, scores, thresholds).mean())}
@@ -36,5 +40,5 @@ class Validator:
 
     @cached_property
     def _examples(self) -> Labelled:
-        true, false = self._dataset.sample("valid", None), self._dataset.falsehoods("valid")
+        true, false = self._dataset.sample("valid", None), self._dataset.false_triples("valid")
         return label(true, false, self._facts, self._dataset.partitions.entities, SPLITS.index("valid"))

@@ -1,7 +1,8 @@
 """The comparators and the join of components, with their gradients. Rows are widened with zeros.
 
-Gradients start from pulls: a score's slope in the loss, divided by the distance under L2 and doubled under
-squared L2. A query's gradient is then pull * (candidate - query), or pull * candidate for the dot product.
+Gradients start from coefficients: the loss's gradient with respect to a score, divided by the distance under L2
+and doubled under squared L2. A query's gradient is then coefficient * (candidate - query), or coefficient * candidate
+for the dot product.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ from kgdist.kernels.cpu.simd import (
     where_greater,
     zeros,
 )
-from kgdist.kernels.cpu.tiles import l1_pulls, l1_scores, product
+from kgdist.kernels.cpu.tiles import l1_gradients, l1_scores, product
 from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator
 
 
@@ -70,6 +71,7 @@ def compare_shared(
 
 @inline
 def compare_own(comparator: Comparator, query: np.ndarray, candidate: np.ndarray, dim: int) -> np.float32:
+    """The score of one query vector with one candidate."""
     if comparator == Comparator.MODULUS:
         return modulus_score(query, candidate, dim // 2)
     if comparator == Comparator.DOT:
@@ -99,26 +101,26 @@ def join(scores: np.ndarray, log_weights: np.ndarray, count: int, joined: np.nda
 
 
 @inline
-def slopes_to_pulls(
-    comparator: Comparator, scores: np.ndarray, log_weights: np.ndarray, joined: np.ndarray, slopes: np.ndarray
+def to_coefficients(
+    comparator: Comparator, scores: np.ndarray, log_weights: np.ndarray, joined: np.ndarray, d_scores: np.ndarray
 ) -> None:
-    """Share the joined scores' slopes among the components, and replace `scores` by their pulls."""
+    """Share the joined scores' gradients among the components, and replace `scores` by their coefficients."""
     for m in range(len(scores)):
-        for j in range(0, len(slopes), LANES):
-            score, pull = load(scores[m], j), load(slopes, j)
+        for j in range(0, len(d_scores), LANES):
+            score, coefficient = load(scores[m], j), load(d_scores, j)
             if len(scores) > 1:
-                pull *= exp(score + log_weights[m] - load(joined, j))
+                coefficient *= exp(score + log_weights[m] - load(joined, j))
             if comparator == Comparator.L2:
-                pull = where_greater(score * score, 1.001 * MIN_SQUARED_DISTANCE, pull / -score, 0.0)
+                coefficient = where_greater(score * score, 1.001 * MIN_SQUARED_DISTANCE, coefficient / -score, 0.0)
             elif comparator == Comparator.SQUARED_L2:
-                pull *= 2.0
-            store(scores[m], j, pull)
+                coefficient *= 2.0
+            store(scores[m], j, coefficient)
 
 
 @kernel
 def backpropagate_shared(
     comparator: Comparator,
-    pulls: np.ndarray,
+    coefficients: np.ndarray,
     queries: np.ndarray,
     candidates: np.ndarray,
     d_queries: np.ndarray,
@@ -126,11 +128,11 @@ def backpropagate_shared(
     totals: np.ndarray,
     dim: int,
 ) -> None:
-    """Set the gradients of queries [n, D] and candidates [m, D] from pulls [n, m]. `totals` is scratch."""
-    used, width = pulls[:, : len(candidates)], queries.shape[1]
+    """Set the gradients of queries [n, D] and candidates [m, D] from coefficients [n, m]. `totals` is scratch."""
+    used, width = coefficients[:, : len(candidates)], queries.shape[1]
     if comparator == Comparator.L1:
-        l1_pulls(d_queries, used, candidates, queries, width)
-        l1_pulls(d_candidates, used.T, queries, candidates, width)
+        l1_gradients(d_queries, used, candidates, queries, width)
+        l1_gradients(d_candidates, used.T, queries, candidates, width)
         return
     if comparator == Comparator.MODULUS:
         for j in range(len(candidates)):
@@ -138,14 +140,16 @@ def backpropagate_shared(
         for i in range(len(queries)):
             fill(d_queries[i], 0)
             for j in range(len(candidates)):
-                backpropagate_modulus(pulls[i, j], queries[i], candidates[j], d_queries[i], d_candidates[j], dim // 2)
+                backpropagate_modulus(
+                    coefficients[i, j], queries[i], candidates[j], d_queries[i], d_candidates[j], dim // 2
+                )
         return
     product(d_queries, used, candidates, width)
     product(d_candidates, used.T, queries, width)
     if comparator != Comparator.DOT:
         fill(totals, 0)
         for i in range(len(queries)):
-            row = pulls[i][: len(candidates)]
+            row = coefficients[i][: len(candidates)]
             add_scaled(d_queries[i], -row_sum(row), queries[i])
             add_scaled(totals[: len(row)], 1, row)
         for j in range(len(candidates)):
@@ -155,7 +159,7 @@ def backpropagate_shared(
 @inline
 def backpropagate_own(
     comparator: Comparator,
-    pull: np.float32,
+    coefficient: np.float32,
     query: np.ndarray,
     candidate: np.ndarray,
     d_query: np.ndarray,
@@ -164,14 +168,16 @@ def backpropagate_own(
 ) -> None:
     """Add to the gradients of a query and one candidate."""
     if comparator == Comparator.MODULUS:
-        backpropagate_modulus(pull, query, candidate, d_query, d_candidate, dim // 2)
+        backpropagate_modulus(coefficient, query, candidate, d_query, d_candidate, dim // 2)
         return
     for k in range(0, len(query), LANES):
         q, c = load(query, k), load(candidate, k)
         if comparator == Comparator.DOT:
-            towards, back = c * pull, q * pull
+            towards, back = c * coefficient, q * coefficient
         else:
-            towards = where_greater(c, q, pull, -pull) if comparator == Comparator.L1 else (c - q) * pull
+            towards = (
+                where_greater(c, q, coefficient, -coefficient) if comparator == Comparator.L1 else (c - q) * coefficient
+            )
             back = -towards
         store(d_query, k, load(d_query, k) + towards)
         store(d_candidate, k, load(d_candidate, k) + back)

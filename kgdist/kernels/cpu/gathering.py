@@ -2,7 +2,7 @@
 
 Its n queries have their entities as points:
 
-    points   | known: n | answers: n | rivals: n, if any | negatives: N |
+    points   | known: n | answers: n | own negatives: n, if any | negatives: N |
 """
 
 from functools import partial
@@ -16,17 +16,19 @@ from kgdist.kernels.cpu.projection import project
 from kgdist.kernels.cpu.queries import Op
 from kgdist.kernels.cpu.rows import AHEAD, copy, expect, fill
 from kgdist.kernels.cpu.simd import aligned
-from kgdist.kernels.cpu.update import Table
+from kgdist.kernels.cpu.update import SparseTable
 from kgdist.kernels.spec import NONE, Chunks, Comparator, Projection
 
 
 class Parameters(NamedTuple):
+    """A `Formula` as numbers, and the tables that it trains."""
+
     op: Op
     comparator: Comparator
     projection: Projection
-    entities: Table  # [rows, D]
-    vectors: Table  # [R M, D]
-    spaces: Table  # [R, D D] matrices or [R, D] normals
+    entities: SparseTable  # [rows, D]
+    vectors: SparseTable  # [R M, D]
+    spaces: SparseTable  # [R, D D] matrices or [R, D] normals
     log_weights: np.ndarray  # [R, M]
 
 
@@ -41,9 +43,9 @@ class Scratch(NamedTuple):
     columns: np.ndarray  # [D, N] the negatives, transposed
     queries: np.ndarray  # [C M, D]
     d_queries: np.ndarray
-    scores: np.ndarray  # [C M, N + 2], and later their pulls
+    scores: np.ndarray  # [C M, N + 2], and later their coefficients
     joined: np.ndarray  # [N + 2]
-    slopes: np.ndarray
+    d_scores: np.ndarray
     log_weights: np.ndarray  # [C M]
     first_query: np.ndarray  # [C + 1] where each query's components start in `queries`
     entity_rows: np.ndarray  # [3C] for screening, which takes no slots
@@ -52,6 +54,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def allocate(cls, size: int, negatives: int, components: int, dim: int) -> "Scratch":
+        """The arrays for chunks of these sizes."""
         points, queries = 3 * size + negatives, size * components
         integers = partial(np.zeros, dtype=np.int32)
         return cls(
@@ -65,7 +68,7 @@ class Scratch(NamedTuple):
             d_queries=aligned(queries, dim),
             scores=aligned(queries, negatives + 2),
             joined=aligned(negatives + 2),
-            slopes=aligned(negatives + 2),
+            d_scores=aligned(negatives + 2),
             log_weights=aligned(queries),
             first_query=np.zeros(size + 1, dtype=np.int64),
             entity_rows=integers(points),
@@ -95,15 +98,15 @@ def gather(
 
 @inline
 def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, int]:
-    n, has_rivals = 0, False
+    n, has_own_negatives = 0, False
     while n < chunks.known.shape[1] and chunks.known[chunk, n] != NONE:
-        has_rivals |= chunks.rival[chunk, n] != NONE
+        has_own_negatives |= chunks.own_negative[chunk, n] != NONE
         n += 1
     for i in range(n):
         rows[i], rows[n + i] = chunks.known[chunk, i], chunks.answer[chunk, i]
-        if has_rivals:
-            rows[2 * n + i] = chunks.rival[chunk, i]
-    own = 3 * n if has_rivals else 2 * n
+        if has_own_negatives:
+            rows[2 * n + i] = chunks.own_negative[chunk, i]
+    own = 3 * n if has_own_negatives else 2 * n
     for j in range(chunks.negatives.shape[1]):
         rows[own + j] = chunks.negatives[chunk, j]
     return n, own
@@ -119,6 +122,7 @@ def build_queries(
     vector_rows: np.ndarray,
     scratch: Scratch,
 ) -> None:
+    """Fill `scratch.queries` with a vector for each query's chosen component, or for each live one."""
     op, vectors, log_weights = parameters.op, parameters.vectors.values, parameters.log_weights
     query, components = 0, log_weights.shape[1]
     for i in range(len(known)):

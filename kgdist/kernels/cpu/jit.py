@@ -17,12 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _HERE = Path(__file__).parent
-_SOURCES = zlib.crc32(
-    b"".join(
-        path.read_bytes()
-        for path in sorted([*_HERE.glob("*.py"), _HERE.parent / "spec.py", _HERE.parent / "reference/update.py"])
-    )
-)
+_CONSTANTS = ("../spec.py", "../../losses/base.py", "../../optimizers/adagrad.py")  # which are compiled in
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.glob("*.py")), *map(_HERE.joinpath, _CONSTANTS)])))
 
 
 class _InstalledLocator(caching.InTreeCacheLocator):

@@ -1,7 +1,7 @@
 """The losses of one query.
 
 Each takes the answer's score and a row of the negatives' scores, MASKED where one does not count. It turns
-that row into the loss's slopes, and returns the loss and its slope in the answer's score.
+that row into the loss's gradients, and returns the loss and its gradient with respect to the answer's score.
 """
 
 import math
@@ -9,9 +9,11 @@ import math
 import numpy as np
 
 from kgdist.kernels.cpu.jit import inline
+from kgdist.kernels.cpu.objective import Objective
 from kgdist.kernels.cpu.rows import scale
 from kgdist.kernels.cpu.simd import LANES, exp, load, log, max_lanes, maximum, store, sum_lanes, where_greater, zeros
-from kgdist.kernels.spec import MASKED, Loss, Recipe
+from kgdist.kernels.spec import MASKED
+from kgdist.losses.base import FusedLoss
 
 
 @inline
@@ -70,9 +72,10 @@ def _self_adversarial(
 
 
 @inline
-def query_loss(recipe: Recipe, positive: np.float32, row: np.ndarray) -> tuple[np.float32, np.float32]:
-    if recipe.loss == Loss.MARGIN:
-        return _margin(positive, row, np.float32(recipe.margin))
-    if recipe.loss == Loss.SOFTMAX:
-        return _softmax(positive - np.float32(recipe.margin), row)
-    return _self_adversarial(positive, row, np.float32(recipe.margin), np.float32(recipe.temperature))
+def query_loss(objective: Objective, positive: np.float32, row: np.ndarray) -> tuple[np.float32, np.float32]:
+    """The objective's loss for one query, and its gradient with respect to the answer's score."""
+    if objective.loss == FusedLoss.MARGIN:
+        return _margin(positive, row, np.float32(objective.margin))
+    if objective.loss == FusedLoss.SOFTMAX:
+        return _softmax(positive - np.float32(objective.margin), row)
+    return _self_adversarial(positive, row, np.float32(objective.margin), np.float32(objective.temperature))

@@ -25,6 +25,7 @@ def modulus_scores(scores: np.ndarray, queries: np.ndarray, columns: np.ndarray,
 
 @reduction
 def modulus_score(query: np.ndarray, candidate: np.ndarray, half: int) -> np.float32:
+    """Minus the summed moduli of the differences of `half` complex numbers."""
     total, query_im, candidate_im = np.float32(0), query[half:], candidate[half:]
     for k in range(half):
         real, imaginary = candidate[k] - query[k], candidate_im[k] - query_im[k]
@@ -34,12 +35,17 @@ def modulus_score(query: np.ndarray, candidate: np.ndarray, half: int) -> np.flo
 
 @kernel
 def backpropagate_modulus(
-    pull: np.float32, query: np.ndarray, candidate: np.ndarray, d_query: np.ndarray, d_candidate: np.ndarray, half: int
+    coefficient: np.float32,
+    query: np.ndarray,
+    candidate: np.ndarray,
+    d_query: np.ndarray,
+    d_candidate: np.ndarray,
+    half: int,
 ) -> None:
     """Add to the gradients of a query and one candidate. The last vector overlaps the one before it."""
     for k in range(half if half < LANES else 0):
         real, imaginary = candidate[k] - query[k], candidate[half + k] - query[half + k]
-        scale = pull / np.sqrt(real * real + imaginary * imaginary + _SMOOTHING)
+        scale = coefficient / np.sqrt(real * real + imaginary * imaginary + _SMOOTHING)
         for place, gap in ((k, real), (half + k, imaginary)):
             d_query[place] += scale * gap
             d_candidate[place] -= scale * gap
@@ -47,7 +53,7 @@ def backpropagate_modulus(
         k = min(start, half - LANES)
         reals, imaginaries = load(candidate, k) - load(query, k), load(candidate, half + k) - load(query, half + k)
         moduli = sqrt(multiply_add(reals, reals, multiply_add(imaginaries, imaginaries, _SMOOTHING)))
-        scales = where_greater(load(_LANE_NUMBERS, 0), np.float32(start - k - 1), pull, 0.0) / moduli
+        scales = where_greater(load(_LANE_NUMBERS, 0), np.float32(start - k - 1), coefficient, 0.0) / moduli
         for place, gaps in ((k, reals), (half + k, imaginaries)):
             store(d_query, place, multiply_add(scales, gaps, load(d_query, place)))
             store(d_candidate, place, multiply_add(-scales, gaps, load(d_candidate, place)))

@@ -6,14 +6,15 @@ from kgdist.kernels import agreement
 from kgdist.kernels.cpu import CpuKernels
 from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.operators import translate
-from kgdist.kernels.spec import Comparator, Formula, Loss, Penalty, Recipe
+from kgdist.kernels.spec import Comparator, Formula
+from kgdist.losses.softmax import Softmax
 
 
 def precompile() -> None:
     """Call each kernel once. One compiled form serves every model."""
     kernels = CpuKernels(formula := Formula(translate, Comparator.L2), threads=1)
-    recipe = Recipe(Loss.SOFTMAX, 0.0, 1.0, Penalty.L2, 0.0, True, 0.1, 0.1, 0.1, np.inf)
-    agreement.training_error(kernels, formula, recipe, (8, 8, 2, 8), "cpu")
+    config = agreement.step_config(Softmax(0.0), (0.1, 0.1, 0.1))
+    agreement.training_error(kernels, formula, config, (8, 8, 2, 8), "cpu")
     agreement.ranking_error(kernels, formula, 2, 8, "cpu")
     is_among(triples := np.zeros((2, 3), dtype=np.int32), [triples])
 

@@ -35,6 +35,7 @@ def backpropagate_projection(
     d_gathered: np.ndarray,
     d_space: np.ndarray,
 ) -> None:
+    """From the gradients of projected points to those of the entities and of the matrix or normal."""
     dim = len(matrix)
     if projection == Projection.PLANE:
         fill(d_space, 0)
@@ -71,6 +72,7 @@ def project_columns(
 
 @kernel
 def penalise_outside_ball(weight: float, points: np.ndarray, d_points: np.ndarray) -> float:
+    """The penalty max(0, |p|^2 - 1) over points [n, D]. Its gradients are added to `d_points`."""
     total = 0.0
     for point in range(len(points)):
         excess = float(dot(points[point], points[point])) - 1
@@ -89,6 +91,7 @@ def penalise_tilt(
     d_normal: np.ndarray,
     d_vectors: np.ndarray,
 ) -> float:
+    """The penalty on relation vectors that leave their plane. Its gradients are added."""
     total, dim = 0.0, len(normal)
     for slot in range(len(rows)):
         vector = vectors[rows[slot]]

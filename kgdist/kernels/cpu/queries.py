@@ -11,6 +11,8 @@ from kgdist.kernels.spec import Operator, Penalty
 
 
 class Op(IntEnum):
+    """The operators of `kernels.operators`, as numbers."""
+
     TRANSLATE = 0
     MULTIPLY = 1
     COMPLEX_MULTIPLY = 2
@@ -96,17 +98,17 @@ def penalise(penalty: Penalty, op: Op, weight: np.float32, row: np.ndarray, grad
     if penalty == Penalty.L2:
         add_scaled(gradient[: len(row)], 2 * weight, row)
         return weight * dot(row, row)
-    total, slope = np.float32(0), np.float32(3) * weight
+    total, factor = np.float32(0), np.float32(3) * weight
     if op >= Op.COMPLEX_MULTIPLY:
         half = len(row) // 2
         imaginary, d_imaginary = row[half:], gradient[half:]
         for k in range(half):
             modulus = np.sqrt(row[k] * row[k] + imaginary[k] * imaginary[k])
-            gradient[k] += slope * modulus * row[k]
-            d_imaginary[k] += slope * modulus * imaginary[k]
+            gradient[k] += factor * modulus * row[k]
+            d_imaginary[k] += factor * modulus * imaginary[k]
             total += modulus * modulus * modulus
     else:
         for k in range(len(row)):
-            gradient[k] += slope * abs(row[k]) * row[k]
+            gradient[k] += factor * abs(row[k]) * row[k]
             total += abs(row[k]) * row[k] * row[k]
     return weight * total

@@ -17,6 +17,8 @@ CANDIDATE_BLOCK = 20 * LANES  # an odd multiple of 64 floats keeps a panel's row
 
 
 class Ranking(NamedTuple):
+    """Queries to rank candidates for, with all that their scores need of the relations."""
+
     comparator: Comparator
     projection: Projection
     vectors: np.ndarray  # [n, M, D]
@@ -30,6 +32,8 @@ class Ranking(NamedTuple):
 
 
 class Candidates(NamedTuple):
+    """The rows of the entities to rank."""
+
     vectors: np.ndarray  # [m, D]
     anchors: np.ndarray  # [m, D], or empty
 
@@ -50,6 +54,7 @@ class Block(NamedTuple):
 
     @classmethod
     def allocate(cls, components: int, dim: int) -> "Block":
+        """One thread's arrays for a block of queries and candidates."""
         queries = QUERY_BLOCK * components
         return cls(
             columns=aligned(dim, CANDIDATE_BLOCK),
@@ -125,7 +130,7 @@ def _take(candidates: Candidates, first: int, stop: int, block: Block) -> int:
 def answer_scores(
     ranking: Ranking, answers: Candidates, scores: np.ndarray, first: int, limit: int, block: Block
 ) -> None:
-    """The diagonal of small blocks, so that an answer is scored exactly as its rivals will be."""
+    """The diagonal of small blocks, so that an answer is scored exactly as its candidates will be."""
     while first < limit:
         count = _take(answers, first, min(first + LANES, limit), block)
         stop = _score_block(ranking, first, first + count, count, np.bool_(True), block)
@@ -135,7 +140,7 @@ def answer_scores(
 
 
 @entry
-def count_rivals(
+def count_higher(
     ranking: Ranking,
     scores: np.ndarray,
     candidates: Candidates,
@@ -165,9 +170,9 @@ def _count_all(row: np.ndarray, count: int, score: np.float32) -> float:
     fill(row[count : count + padding], score)
     total = zeros()
     for j in range(0, count, LANES):
-        rival = load(row, j)
-        beats = where_greater(rival, score, 1.0, where_greater(score, rival, 0.0, 0.5))
-        total += beats + (rival - score) * 0.0  # NaN unless both are finite
+        candidate = load(row, j)
+        beats = where_greater(candidate, score, 1.0, where_greater(score, candidate, 0.0, 0.5))
+        total += beats + (candidate - score) * 0.0  # NaN unless both are finite
     return sum_lanes(total) - padding / 2
 
 
@@ -179,7 +184,7 @@ def _count_known(row: np.ndarray, answers: np.ndarray, first_id: int, score: np.
         low, high = (middle + 1, high) if answers[middle] < first_id else (low, middle)
     total = 0.0
     while low < len(answers) and answers[low] < first_id + len(row):
-        rival = row[answers[low] - first_id]
-        total += (rival > score) + 0.5 * (rival == score)
+        candidate = row[answers[low] - first_id]
+        total += (candidate > score) + 0.5 * (candidate == score)
         low += 1
     return total

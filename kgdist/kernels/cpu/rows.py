@@ -18,6 +18,7 @@ def _whole_and_rest(row: np.ndarray) -> tuple[int, int]:
 
 @inline
 def copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy a row into the start of another."""
     whole, rest = _whole_and_rest(source)
     for k in range(0, whole, LANES):
         store(target, k, load(source, k))
@@ -27,6 +28,7 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @inline
 def fill(target: np.ndarray, value: float | np.float32) -> None:
+    """Set every element."""
     whole, rest = _whole_and_rest(target)
     for k in range(0, whole, LANES):
         store(target, k, zeros() + value)
@@ -36,6 +38,7 @@ def fill(target: np.ndarray, value: float | np.float32) -> None:
 
 @inline
 def scale(target: np.ndarray, factor: float | np.float32) -> None:
+    """Multiply a row in place."""
     whole, rest = _whole_and_rest(target)
     for k in range(0, whole, LANES):
         store(target, k, load(target, k) * factor)
@@ -45,6 +48,7 @@ def scale(target: np.ndarray, factor: float | np.float32) -> None:
 
 @inline
 def add_scaled(target: np.ndarray, factor: float | np.float32, source: np.ndarray) -> None:
+    """target += factor * source, over the target's length."""
     whole, rest = _whole_and_rest(target)
     for k in range(0, whole, LANES):
         store(target, k, multiply_add(factor, load(source, k), load(target, k)))
@@ -55,6 +59,7 @@ def add_scaled(target: np.ndarray, factor: float | np.float32, source: np.ndarra
 
 @inline
 def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    """The dot product over the length of `a`."""
     (whole, rest), total = _whole_and_rest(a), zeros()
     for k in range(0, whole, LANES):
         total = multiply_add(load(a, k), load(b, k), total)
@@ -65,6 +70,7 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
 
 @inline
 def row_sum(row: np.ndarray) -> np.float32:
+    """The sum of a row's elements."""
     (whole, rest), total = _whole_and_rest(row), zeros()
     for k in range(0, whole, LANES):
         total += load(row, k)

@@ -71,6 +71,8 @@ def load_like(_: Any, like: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def store(_: Any, row: Any, column: Any, value: Any) -> Any:
+    """Write a vector to a row, from a column on."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], _address(builder, context, row, args[0], args[1], value), align=4)
 
@@ -79,6 +81,7 @@ def store(_: Any, row: Any, column: Any, value: Any) -> Any:
 
 @inline
 def load(row: np.ndarray, column: int) -> Vector:
+    """The vector of LANES floats that starts at a column of a row."""
     return load_like(zeros(), row, column)
 
 
@@ -109,6 +112,8 @@ def load_last(_: Any, row: Any, column: Any, count: Any) -> Any:
 
 @intrinsic
 def store_last(_: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
+    """Write only the last `count` lanes of a vector that starts at a column."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = _address(builder, context, row, args[0], args[1], value)
         _within(builder, "store", ir.VoidType(), args[2], args[3], address, _ALIGNMENT, None)

@@ -13,8 +13,9 @@ from numba.extending import intrinsic
 from kgdist.kernels.cpu.chunk import train_chunk
 from kgdist.kernels.cpu.gathering import Parameters, Scratch
 from kgdist.kernels.cpu.jit import entry
+from kgdist.kernels.cpu.objective import Objective
 from kgdist.kernels.cpu.update import link, update
-from kgdist.kernels.spec import Chunks, Recipe
+from kgdist.kernels.spec import Chunks
 
 _TAKEN, _FINISHED = 0, 1
 _sched_yield = types.ExternalFunction("sched_yield", types.int32())
@@ -30,13 +31,14 @@ def _fetch_add(_: Any, counters: Any, index: Any, amount: Any) -> Any:
 
 
 def new_queue() -> np.ndarray:
+    """The counters of tasks taken and finished, which the threads share."""
     return np.zeros(2, dtype=np.int64)
 
 
 @entry
 def run_steps(
     parameters: Parameters,
-    recipe: Recipe,
+    objective: Objective,
     chunks: Chunks,
     chunks_per_step: int,
     update_parts: int,
@@ -64,5 +66,5 @@ def run_steps(
         elif task >= first_link:
             link(tables[task - first_link].slots)
         elif chunk < len(losses):
-            losses[chunk] = train_chunk(parameters, recipe, chunks, chunk, task, scratch)
+            losses[chunk] = train_chunk(parameters, objective, chunks, chunk, task, scratch)
         _fetch_add(queue, _FINISHED, 1)

@@ -69,13 +69,13 @@ def _subtract_gap(total: Vector, a: float, b: Vector, own: Vector) -> Vector:
 
 
 @inline
-def _add_pull(total: Vector, a: float, b: Vector, own: Vector) -> Vector:
+def _add_signed(total: Vector, a: float, b: Vector, own: Vector) -> Vector:
     return total + where_greater(b, own, a, -a)
 
 
 _product = _tiled(_add_product, _WIDEST)
 _l1_scores = _tiled(_subtract_gap, _WIDEST)
-_l1_pulls = _tiled(_add_pull, max(_WIDEST // 2, LANES))  # `own` takes registers too
+_l1_gradients = _tiled(_add_signed, max(_WIDEST // 2, LANES))  # `own` takes registers too
 
 
 @inline
@@ -91,9 +91,9 @@ def l1_scores(out: np.ndarray, a: np.ndarray, b: np.ndarray, columns: int) -> No
 
 
 @inline
-def l1_pulls(out: np.ndarray, slopes: np.ndarray, others: np.ndarray, own: np.ndarray, columns: int) -> None:
-    """out[i] = sum_k slopes[i, k] sign(others[k] - own[i])"""
-    _l1_pulls(out, slopes, others, own, columns)
+def l1_gradients(out: np.ndarray, d_scores: np.ndarray, others: np.ndarray, own: np.ndarray, columns: int) -> None:
+    """out[i] = sum_k d_scores[i, k] sign(others[k] - own[i])"""
+    _l1_gradients(out, d_scores, others, own, columns)
 
 
 @kernel

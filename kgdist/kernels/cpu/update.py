@@ -8,8 +8,8 @@ import numpy as np
 from kgdist.kernels.cpu.jit import inline, kernel
 from kgdist.kernels.cpu.rows import AHEAD, add_scaled, dot, expect, scale
 from kgdist.kernels.cpu.simd import aligned
-from kgdist.kernels.reference.update import Descent
-from kgdist.kernels.spec import ADAGRAD_EPSILON, NONE
+from kgdist.kernels.spec import NONE
+from kgdist.optimizers.adagrad import EPSILON
 
 
 class Slots(NamedTuple):
@@ -23,14 +23,20 @@ class Slots(NamedTuple):
 
     @classmethod
     def allocate(cls, slots: int, table_rows: int, width: int) -> "Slots":
+        """That many empty slots for a table [table_rows, width]."""
         sizes = (slots, slots, table_rows, slots + 1)
         return cls(aligned(slots, width), *(np.full(size, NONE, dtype=np.int32) for size in sizes))
 
 
-class Table(NamedTuple):
+class SparseTable(NamedTuple):
+    """A table in training, with its `UpdateRule` as plain numbers."""
+
     values: np.ndarray  # [rows, width]
-    accumulators: np.ndarray  # [rows]
-    descent: Descent
+    accumulators: np.ndarray  # [rows] under Adagrad, and empty under SGD
+    frozen: np.ndarray  # [entities or relations], or empty if none is
+    rate: float
+    min_norm: float
+    max_norm: float
     slots: Slots
 
 
@@ -51,29 +57,29 @@ def link(slots: Slots) -> None:
 
 
 @kernel
-def update(table: Table, part: int, parts: int) -> None:
+def update(table: SparseTable, part: int, parts: int) -> None:
     """Apply the linked gradients to one of `parts` shares of the rows."""
-    slots, descent, width = table.slots, table.descent, table.values.shape[1]
-    count = slots.distinct[0]
+    slots, width = table.slots, table.values.shape[1]
+    count, components = slots.distinct[0], len(table.values) // max(1, len(table.frozen))
     for position in range(count * part // parts, count * (part + 1) // parts):
         row, later = slots.distinct[position + 1], slots.distinct[min(position + AHEAD, count)]
         expect(table.values[later])
         expect(table.accumulators[later : later + 1])
         slot = slots.first[row]
         slots.first[row] = NONE
-        if table.accumulators[row] < 0:
+        if len(table.frozen) and table.frozen[row // components]:
             continue
         gradient, values = slots.gradients[slot][:width], table.values[row]
         while slots.following[slot] != NONE:
             slot = slots.following[slot]
             add_scaled(gradient, 1, slots.gradients[slot])
-        rate = descent.rate
-        if descent.adagrad:
+        rate = table.rate
+        if len(table.accumulators):
             table.accumulators[row] += dot(gradient, gradient) / width
-            rate /= np.sqrt(table.accumulators[row]) + ADAGRAD_EPSILON
+            rate /= np.sqrt(table.accumulators[row]) + EPSILON
         add_scaled(values, -rate, gradient)
-        if descent.max_norm < np.inf:
-            _clip(values, descent.min_norm, descent.max_norm)
+        if table.max_norm < np.inf:
+            _clip(values, table.min_norm, table.max_norm)
 
 
 @inline
@@ -84,6 +90,6 @@ def _clip(values: np.ndarray, min_norm: float, max_norm: float) -> None:
 
 
 @inline
-def is_settled(table: Table, values: np.ndarray) -> bool:
+def is_settled(table: SparseTable, values: np.ndarray) -> bool:
     """Whether an update with no gradient would leave a row as it is, but for rounding."""
-    return bool(dot(values, values) <= 1.00001 * table.descent.max_norm * table.descent.max_norm)
+    return bool(dot(values, values) <= 1.00001 * table.max_norm * table.max_norm)

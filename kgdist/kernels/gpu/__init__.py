@@ -1,7 +1,7 @@
 """Triton kernels. The operator and the projections stay in torch, so these serve any `Formula`."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, override
 
 import numpy as np
 import torch
@@ -9,18 +9,20 @@ from torch import Tensor
 
 from kgdist.arrays import runs
 from kgdist.kernels.gpu.contrast import LAUNCH, contrast
+from kgdist.kernels.gpu.cuda_graph import GraphedStep
 from kgdist.kernels.gpu.ranking import rank_kernel
-from kgdist.kernels.gpu.replay import Replay
 from kgdist.kernels.gpu.tiles import tiling
 from kgdist.kernels.gpu.update import update
 from kgdist.kernels.reference.scoring import build_queries, into_space, project
 from kgdist.kernels.reference.step import train_step
-from kgdist.kernels.spec import NONE, Chunks, Formula, KnownAnswers, Recipe, Tables
+from kgdist.kernels.spec import NONE, Chunks, Formula, Kernels, KnownAnswers, StepConfig, Tables
 
 PROJECTED_FLOATS_AT_ONCE = 1 << 26
 
 
 class TiledQueries(NamedTuple):
+    """Queries to rank candidates for, divided into the tiles of `rank_kernel`."""
+
     vectors: Tensor  # [n, M, D]
     weights: Tensor  # [n, M]
     relation: Tensor  # [n]
@@ -30,30 +32,46 @@ class TiledQueries(NamedTuple):
     constants: dict[str, object]
 
 
-class TritonKernels:
+class TritonKernels(Kernels):
     """See `Kernels`. `precision` is that of the products in training. Ranking is always in float32."""
 
     def __init__(self, formula: Formula, precision: str) -> None:
         self.formula, self.precision = formula, precision
-        self._replay: tuple[object, Replay] | None = None
+        self._graphed: tuple[object, GraphedStep] | None = None
         self._known: tuple[KnownAnswers, list[Tensor]] | None = None
 
-    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
-        has_rivals = bool((chunks.rival != NONE).any())
+    @override
+    def train(
+        self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
+    ) -> float:
+        has_own_negatives = bool((chunks.own_negative != NONE).any())
         addresses = [(table.data_ptr(), table.shape) for tables in (entities, relations) for table in tables.values()]
-        key = recipe, has_rivals, addresses, chunks_per_step, [part.shape[1] for part in chunks]
-        if self._replay is None or self._replay[0] != key:
-            fused = {"has_rivals": has_rivals, "contrast": partial(contrast, self.precision), "update": update}
-            step = partial(train_step, self.formula, recipe, entities, relations, **fused)  # type: ignore[arg-type]
-            self._replay = key, Replay(step, chunks, chunks_per_step)
+        rules = [rule[1:] for own in (config.entities, config.relations) for rule in own.values()]
+        key = (
+            config._replace(entities={}, relations={}),
+            rules,
+            has_own_negatives,
+            addresses,
+            chunks_per_step,
+            [part.shape[1] for part in chunks],
+        )
+        if self._graphed is None or self._graphed[0] != key:
+            fused = {
+                "has_own_negatives": has_own_negatives,
+                "contrast": partial(contrast, self.precision),
+                "update": update,
+            }
+            step = partial(train_step, self.formula, config, entities, relations, **fused)  # type: ignore[arg-type]
+            self._graphed = key, GraphedStep(step, chunks, chunks_per_step)
         usual = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high" if self.precision == "tf32" and chunks.known.is_cuda else "highest")
         try:
-            return self._replay[1].run(chunks)
+            return self._graphed[1].run(chunks)
         finally:
             torch.set_float32_matmul_precision(usual)
 
-    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> TiledQueries:
+    @override
+    def prepare_queries(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> TiledQueries:
         vectors = build_queries(self.formula, relations, known["vector"], relation, side).vectors.contiguous()
         constants = tiling(self.formula.comparator, vectors.shape[1], vectors.shape[2], "float32")
         size, alike = (
@@ -77,6 +95,7 @@ class TritonKernels:
             constants | LAUNCH,
         )
 
+    @override
     def answer_scores(self, queries: TiledQueries, relations: Tables, answers: Tables) -> Tensor:
         points = project(self.formula, relations, queries.relation, answers["vector"].double()).float().contiguous()
         scores, plan = points.new_empty(len(points)), queries.plan * queries.plan.new_tensor([1, 1, 0])
@@ -84,7 +103,8 @@ class TritonKernels:
         rank_kernel[(len(plan),)](*queries[:2], plan, points, scores, *unused, len(points), 0, 1, **queries.constants)
         return scores
 
-    def count_rivals(
+    @override
+    def count_higher(
         self,
         queries: TiledQueries,
         relations: Tables,

@@ -1,6 +1,6 @@
 """The losses, summed up tile by tile.
 
-A query's tally is three numbers. For the margin: its hinges, the negatives that count, and those in violation.
+A query's running total is three numbers. For the margin: its hinges, the negatives that count, and those in violation.
 For the others: its highest logit so far, the sum of exponentials relative to that, and their weighted losses.
 """
 
@@ -8,19 +8,21 @@ import triton
 import triton.language as tl
 
 from kgdist.kernels import spec
+from kgdist.losses.base import FusedLoss
 
-MARGIN, SOFTMAX, SELF_ADVERSARIAL = (tl.constexpr(int(loss)) for loss in spec.Loss)
+MARGIN, SOFTMAX, SELF_ADVERSARIAL = (tl.constexpr(int(loss)) for loss in FusedLoss)
 MASKED = tl.constexpr(spec.MASKED)
 
 
 @triton.jit
 def softplus(x: tl.tensor) -> tl.tensor:
+    """log(1 + exp(x)), without overflow."""
     return tl.maximum(x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
 
 
 @triton.jit
 def start(positive: tl.tensor, margin: tl.tensor, temperature: tl.tensor, LOSS: tl.constexpr) -> tl.tensor:
-    """The tally before any negative."""
+    """The running total before any negative."""
     zero = tl.zeros(positive.shape, tl.float32)
     if LOSS == MARGIN:
         first, second = zero, zero
@@ -32,7 +34,7 @@ def start(positive: tl.tensor, margin: tl.tensor, temperature: tl.tensor, LOSS: 
 
 
 @triton.jit
-def tally(
+def accumulate(
     first: tl.tensor,
     second: tl.tensor,
     third: tl.tensor,
@@ -62,7 +64,7 @@ def tally(
 def finish(
     first: tl.tensor, second: tl.tensor, third: tl.tensor, positive: tl.tensor, margin: tl.tensor, LOSS: tl.constexpr
 ) -> tl.tensor:
-    """The loss, its slope in the positive score, and the normaliser that `slope` needs."""
+    """The loss, its gradient with respect to the positive score, and the normaliser that `d_score` needs."""
     if LOSS == MARGIN:
         normaliser = tl.maximum(second, 1.0)
         loss, d_positive = first / normaliser, -third / normaliser
@@ -77,7 +79,7 @@ def finish(
 
 
 @triton.jit
-def slope(
+def d_score(
     scores: tl.tensor,
     positive: tl.tensor,
     normaliser: tl.tensor,
@@ -85,11 +87,11 @@ def slope(
     temperature: tl.tensor,
     LOSS: tl.constexpr,
 ) -> tl.tensor:
-    """The loss's slope in negatives' scores."""
+    """The loss's gradient with respect to negatives' scores."""
     if LOSS == MARGIN:
-        slopes = tl.where(margin + scores - positive > 0, 1 / normaliser, 0.0)
+        d_scores = tl.where(margin + scores - positive > 0, 1 / normaliser, 0.0)
     elif LOSS == SOFTMAX:
-        slopes = tl.exp(scores - normaliser)
+        d_scores = tl.exp(scores - normaliser)
     else:
-        slopes = tl.exp(scores * temperature - normaliser) * tl.sigmoid(margin + scores)
-    return tl.where(scores == MASKED, 0.0, slopes)
+        d_scores = tl.exp(scores * temperature - normaliser) * tl.sigmoid(margin + scores)
+    return tl.where(scores == MASKED, 0.0, d_scores)

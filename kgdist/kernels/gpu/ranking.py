@@ -12,7 +12,7 @@ _VARYING = [
 ]  # fmt: skip
 
 
-# One compiled kernel scores both the answers and their rivals, so that equal vectors give equal bits.
+# One compiled kernel scores both the answers and their candidates, so that equal vectors give equal bits.
 @triton.jit(do_not_specialize=_VARYING, do_not_specialize_on_alignment=_VARYING)
 def rank_kernel(
     queries: tl.tensor,

@@ -45,6 +45,7 @@ def load(
 
 @triton.jit
 def add(vectors: tl.tensor, exists: tl.tensor, first: tl.tensor, values: tl.tensor, WIDTH: tl.constexpr) -> None:
+    """Atomically add values [n, k] to the vectors that exist, from their element `first` on."""
     k = first + tl.arange(0, values.shape[1])[None, :]
     tl.atomic_add(vectors[:, None] + k, values, exists[:, None] & (k < WIDTH), sem="relaxed")
 
@@ -133,19 +134,19 @@ def query_rows(
 
 
 @triton.jit
-def to_pulls(slopes: tl.tensor, scores: tl.tensor, COMPARATOR: tl.constexpr) -> tl.tensor:
+def to_coefficients(d_scores: tl.tensor, scores: tl.tensor, COMPARATOR: tl.constexpr) -> tl.tensor:
     """What multiplies (b - a) in the gradient of `a`, or b for the dot product, or the direction under L1."""
     if COMPARATOR == L2:
-        slopes = tl.where(scores * scores > 1.001 * MIN_SQUARED_DISTANCE, slopes / -scores, 0.0)
+        d_scores = tl.where(scores * scores > 1.001 * MIN_SQUARED_DISTANCE, d_scores / -scores, 0.0)
     elif COMPARATOR == SQUARED_L2:
-        slopes = 2 * slopes
-    return slopes
+        d_scores = 2 * d_scores
+    return d_scores
 
 
 @triton.jit
 def add_gradient(
     d_a: tl.tensor,
-    pulls: tl.tensor,
+    coefficients: tl.tensor,
     a: tl.tensor,
     has_a: tl.tensor,
     b: tl.tensor,
@@ -155,21 +156,21 @@ def add_gradient(
     COMPARATOR: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """Add the gradient of `a` from pulls [n, m] to `d_a`, in memory."""
+    """Add the gradient of `a` from coefficients [n, m] to `d_a`, in memory."""
     if COMPARATOR == MODULUS:
         for first in range(0, DIM // 2, DEPTH):
             real = gaps(a, has_a, b, has_b, first, DIM // 2, DEPTH)
             imaginary = gaps(a + DIM // 2, has_a, b + DIM // 2, has_b, first, DIM // 2, DEPTH)
-            scale = pulls[:, :, None] * tl.rsqrt(real * real + imaginary * imaginary + MIN_SQUARED_DISTANCE)
+            scale = coefficients[:, :, None] * tl.rsqrt(real * real + imaginary * imaginary + MIN_SQUARED_DISTANCE)
             add(d_a, has_a, first, tl.sum(scale * real, 1), DIM // 2)
             add(d_a + DIM // 2, has_a, first, tl.sum(scale * imaginary, 1), DIM // 2)
     else:
         for first in range(0, DIM, DEPTH):
             if COMPARATOR == L1:
                 is_above = gaps(a, has_a, b, has_b, first, DIM, DEPTH) > 0
-                gradient = tl.sum(tl.where(is_above, pulls[:, :, None], -pulls[:, :, None]), 1)
+                gradient = tl.sum(tl.where(is_above, coefficients[:, :, None], -coefficients[:, :, None]), 1)
             else:
-                gradient = tl.dot(pulls, load(b, has_b, first, DIM, DEPTH), input_precision=PRECISION)
+                gradient = tl.dot(coefficients, load(b, has_b, first, DIM, DEPTH), input_precision=PRECISION)
                 if COMPARATOR != DOT:
-                    gradient -= tl.sum(pulls, 1)[:, None] * load(a, has_a, first, DIM, DEPTH)
+                    gradient -= tl.sum(coefficients, 1)[:, None] * load(a, has_a, first, DIM, DEPTH)
             add(d_a, has_a, first, gradient, DIM)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from kgdist.kernels import spec
 from kgdist.kernels.gpu import tiles
-from kgdist.kernels.reference.update import Descent
+from kgdist.optimizers import adagrad
+from kgdist.tables import unit_norm
 
-ADAGRAD_EPSILON = tl.constexpr(spec.ADAGRAD_EPSILON)
+ADAGRAD_EPSILON = tl.constexpr(adagrad.EPSILON)
 CLAIM, MERGE, APPLY = (tl.constexpr(phase) for phase in range(3))
 FLOATS_PER_PROGRAM = 2048
 
@@ -35,6 +36,7 @@ def update_kernel(
     SLOTS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
+    """One of the three phases, CLAIM, MERGE and APPLY, for SLOTS slots."""
     slot = tl.program_id(0) * SLOTS + tl.arange(0, SLOTS)
     row = tl.load(rows + slot, slot < count, other=-1).to(tl.int64)
     own = gradients + slot.to(tl.int64) * WIDTH
@@ -48,27 +50,28 @@ def update_kernel(
             tiles.add(gradients + winner.to(tl.int64) * WIDTH, has_lost, first, part, WIDTH)
     else:
         has_won = (row >= 0) & (tl.load(claims + row, row >= 0, other=0) == slot)
-        history = tl.load(accumulators + row, has_won, other=0.0)
-        moves, values = has_won & ~(history < 0), table + row * WIDTH
+        values = table + row * WIDTH
         step, scale = tl.zeros((SLOTS,), tl.float32) + rate, tl.zeros((SLOTS,), tl.float32) + 1
         if ADAGRAD:
+            history = tl.load(accumulators + row, has_won, other=0.0)
             for first in range(0, WIDTH, DEPTH):
-                part = tiles.load(own, moves, first, WIDTH, DEPTH)
+                part = tiles.load(own, has_won, first, WIDTH, DEPTH)
                 history += tl.sum(part * part, 1) / WIDTH
             step /= tl.sqrt(history) + ADAGRAD_EPSILON
         if CLIPS:
             squares = tl.zeros((SLOTS,), tl.float32)
             for first in range(0, WIDTH, DEPTH):
-                moved = _moved(values, own, moves, step, first, WIDTH, DEPTH)
+                moved = _moved(values, own, has_won, step, first, WIDTH, DEPTH)
                 squares += tl.sum(moved * moved, 1)
             norm = tl.maximum(tl.sqrt(squares), 1e-30)
             scale = tl.where(norm > max_norm, max_norm / norm, tl.where(norm < min_norm, min_norm / norm, 1.0))
         tl.debug_barrier()  # all threads have read what is about to be overwritten
-        tl.store(accumulators + row, history, moves)
+        if ADAGRAD:
+            tl.store(accumulators + row, history, has_won)
         for first in range(0, WIDTH, DEPTH):
             k = first + tl.arange(0, DEPTH)[None, :]
-            moved = _moved(values, own, moves, step, first, WIDTH, DEPTH)
-            tl.store(values[:, None] + k, moved * scale[:, None], moves[:, None] & (k < WIDTH))
+            moved = _moved(values, own, has_won, step, first, WIDTH, DEPTH)
+            tl.store(values[:, None] + k, moved * scale[:, None], has_won[:, None] & (k < WIDTH))
 
 
 @triton.jit
@@ -85,17 +88,18 @@ def _moved(
     return tiles.load(values, exists, first, WIDTH, DEPTH) - step[:, None] * gradient
 
 
-def update(tables: spec.Tables, name: str, rows: Tensor, row_gradients: Tensor, descent: Descent) -> None:
+def update(tables: spec.Tables, name: str, rows: Tensor, row_gradients: Tensor, rule: spec.UpdateRule) -> None:
     """See the reference."""
-    accumulators, count = tables[f"{name}_adagrad"], rows.numel()
-    width = tables[name].numel() // accumulators.numel()
+    table, count = rule.table.as_rows(tables[name]), rows.numel()
+    accumulators, width = tables[rule.state.get("adagrad", name)], table[0].numel()  # SGD reads no state
+    norms = (1.0, 1.0) if rule.constraint is unit_norm else (0.0, float(rule.max_norm))
     depth = min(triton.next_power_of_2(width), FLOATS_PER_PROGRAM)
     slots = min(FLOATS_PER_PROGRAM // depth, 128)
-    claims = torch.empty(accumulators.numel(), dtype=torch.int32, device=rows.device)
+    claims = torch.empty(len(table), dtype=torch.int32, device=rows.device)
     # A copy, because autograd may give two tables one gradient.
     gradients = row_gradients.clone(memory_format=torch.contiguous_format)
-    arguments = tables[name], accumulators, claims, rows.contiguous(), gradients, count, *map(float, descent[1:])
+    arguments = table, accumulators, claims, rows.contiguous(), gradients, count, float(rule.rate), *norms
     for phase in range(3):
         update_kernel[(triton.cdiv(count, slots),)](
-            *arguments, phase, descent.adagrad, descent.max_norm < inf, width, slots, depth
+            *arguments, phase, bool(rule.state), norms[1] < inf, width, slots, depth
         )

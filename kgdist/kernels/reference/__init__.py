@@ -1,39 +1,47 @@
 """The kernels in plain torch: the definition that the fast ones are tested against."""
 
+from typing import override
+
 import torch
 from torch import Tensor
 
 from kgdist.kernels.reference.counting import count_block
 from kgdist.kernels.reference.scoring import build_queries, project, score_own, score_shared
 from kgdist.kernels.reference.step import train_step
-from kgdist.kernels.spec import Chunks, Comparator, Formula, KnownAnswers, Queries, Recipe, Tables
+from kgdist.kernels.spec import Chunks, Comparator, Formula, Kernels, KnownAnswers, QueryVectors, StepConfig, Tables
 
 SCORES_AT_ONCE = 1 << 24
 
 
-class ReferenceKernels:
+class ReferenceKernels(Kernels):
     """See `Kernels`. Ranking works in float64 and rounds, so that equal scores tie whatever the shapes."""
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
 
-    def train(self, recipe: Recipe, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int) -> float:
+    @override
+    def train(
+        self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
+    ) -> float:
         loss = torch.zeros((), dtype=torch.float64, device=entities["vector"].device)
-        for step in chunks.steps(chunks_per_step):
-            loss += train_step(self.formula, recipe, entities, relations, step)
+        for step in chunks.batches(chunks_per_step):
+            loss += train_step(self.formula, config, entities, relations, step)
         return loss.item()
 
-    def ask(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> Queries:
+    @override
+    def prepare_queries(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> QueryVectors:
         return build_queries(self.formula, relations, known["vector"], relation, side)
 
-    def answer_scores(self, queries: Queries, relations: Tables, answers: Tables) -> Tensor:
+    @override
+    def answer_scores(self, queries: QueryVectors, relations: Tables, answers: Tables) -> Tensor:
         points = project(self.formula, relations, queries.relation, answers["vector"].double())
         weights = relations["weight"][queries.relation].double()
         return score_own(self.formula.comparator, queries.vectors.double(), weights, points).float()
 
-    def count_rivals(
+    @override
+    def count_higher(
         self,
-        queries: Queries,
+        queries: QueryVectors,
         relations: Tables,
         answer_scores: Tensor,
         candidates: Tables,
@@ -49,7 +57,7 @@ class ReferenceKernels:
             counts.append(count_block(scores, answer_scores, known, block, first_id))
         return torch.cat(counts)
 
-    def _blocks(self, queries: Queries, candidates: int) -> list[slice]:
+    def _blocks(self, queries: QueryVectors, candidates: int) -> list[slice]:
         """Runs of queries whose scores fit in memory and that see the candidates in the same space."""
         _, components, dim = queries.vectors.shape
         per_pair = dim if self.formula.comparator is Comparator.MODULUS else 1

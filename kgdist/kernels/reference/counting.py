@@ -9,7 +9,7 @@ from kgdist.kernels.spec import KnownAnswers
 
 
 def count_block(scores: Tensor, answer_scores: Tensor, known: KnownAnswers, block: slice, first_id: int) -> Tensor:
-    """`Kernels.count_rivals` for a block of the queries, from its float64 scores [n, m] -> [n, 2]."""
+    """`Kernels.count_higher` for a block of the queries, from its float64 scores [n, m] -> [n, 2]."""
     lead = scores.float() - answer_scores[block, None]
     beats = (lead.sign() + 1) / 2 + lead * 0  # NaN unless both scores are finite
     start, lengths = known.start[block], known.stop[block] - known.start[block]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator, Formula, Projection, Queries, Tables
+from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, Comparator, Formula, Projection, QueryVectors, Tables
 
 ROWS_IN_CACHE = 512
 
@@ -20,6 +20,7 @@ def compare_pairs(comparator: Comparator, a: Tensor, b: Tensor) -> Tensor:
 
 
 def euclidean_score(comparator: Comparator, squared_distance: Tensor) -> Tensor:
+    """Minus the L2 distance, or minus its square."""
     squared_distance = squared_distance.clamp_min(MIN_SQUARED_DISTANCE)
     return -squared_distance if comparator is Comparator.SQUARED_L2 else -squared_distance.sqrt()
 
@@ -70,7 +71,7 @@ def project(formula: Formula, relations: Tables, relation: Tensor, entities: Ten
     return torch.cat([into_space(formula.projection, table[row].to(run.dtype), run) for row, run in runs])
 
 
-def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor) -> Queries:
+def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: Tensor, side: Tensor) -> QueryVectors:
     """Queries from known entities [n, D], relation rows [n] and sides [n]."""
     if formula.is_projected:  # in float64, so that the rounded result does not depend on how many rows share a product
         known = project(formula, relations, relation, known.double()).float()
@@ -79,4 +80,4 @@ def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: 
     size = len(known) if known.is_cuda else ROWS_IN_CACHE
     for out, own, rows, sides in zip(*(part.split(size) for part in (vectors, known, relation, side)), strict=True):
         out[:] = formula.operator(own[:, None], table[rows], sides[:, None, None])
-    return Queries(vectors, relation)
+    return QueryVectors(vectors, relation)

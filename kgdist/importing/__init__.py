@@ -1,0 +1,1 @@
+"""Reads users' files, and makes a dataset or a split of them."""

@@ -1,1 +1,0 @@
-"""The rules by which the relation store creates TransG's components and CTransR's clusters. NumPy only."""

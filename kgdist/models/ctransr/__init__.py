@@ -1,0 +1,1 @@
+"""CTransR: the `model`, and the `clustering` of each relation's pairs."""

@@ -1,0 +1,1 @@
+"""What training, evaluation and inference share: queries, the scores of triples, and a run's model and graph."""
