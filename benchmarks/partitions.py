@@ -25,7 +25,7 @@ def main() -> None:
         )
         options = "--data", dataset, "--set=checkpoint.every=1000", *(f"--set={s}" for s in arguments.settings)
         table = kgdist("plan", *options)["worker_memory_parts_mb"]["entities"]
-        print_header("RoundData", "MRR", "Hits@10", "Share of the MRR")
+        print_header("Resident", "MRR", "Hits@10", "Share of the MRR")
         whole = None
         for title, more in (("all", []), ("an eighth", [f"--set=memory.entities_mb={1.001 * table / 8}"])):
             kgdist("train", *options, "--out", folder / title, *more)

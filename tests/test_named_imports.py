@@ -58,7 +58,7 @@ def test_a_benchmark_is_downloaded_once_and_again_if_the_cache_is_damaged(kind, 
 
 
 def test_a_wrong_download_is_refused(serve, tmp_path):
-    with pytest.raises(KgdistError, match="404"):
+    with pytest.raises(KgdistError, match="does not exist"):
         kgdist.import_triples(benchmark="tiny", out=tmp_path / "out")
     serve("tiny", {name: graphs.tsv(triples[name == "test" :]).encode() for name, triples in SPLITS.items()})
     with pytest.raises(KgdistError, match=r"checksum of tiny's test\.tsv"):

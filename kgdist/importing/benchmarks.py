@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import fsspec
-
 from kgdist.data.dataset import SPLITS
 from kgdist.errors import KgdistError, unknown
 from kgdist.importing.files import File
@@ -94,9 +92,11 @@ def _download(url: str) -> Iterator[bytes]:
     """The files in the archive at a URL. Nothing is unpacked by its own name."""
     with File(*resolve(url)).fetched() as archive, archive.open() as stream:
         try:
-            members = fsspec.filesystem(
-                "zip" if archive.start(2) == b"PK" else "tar", fo=stream, skip_instance_cache=True
-            )
-            yield from map(members.cat_file, members.find(""))
+            if archive.start(2) == b"PK":
+                with zipfile.ZipFile(stream) as zipped:
+                    yield from map(zipped.read, zipped.infolist())
+            else:
+                with tarfile.open(fileobj=stream) as tar:
+                    yield from (file.read() for member in tar if member.isfile() and (file := tar.extractfile(member)))
         except (tarfile.TarError, zipfile.BadZipFile) as error:
             raise KgdistError(f"{archive.name} is no archive: {str(error).splitlines()[0]}") from error

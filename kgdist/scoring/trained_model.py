@@ -19,9 +19,10 @@ class TrainedModel:
     def __init__(
         self, run: Run, world: ProcessGroup, device_choice: str | None = None, any_stage: bool = False
     ) -> None:
+        whole = run.model_class()(run.config)
         self.checkpoint = open_result(run, world, any_stage)
         self.warnings = list(filter(None, [world.run_on_leader(run.unfinished)]))
-        whole, self.epoch = run.model_class()(run.config), self.checkpoint.history[-1]
+        self.epoch = self.checkpoint.history[-1]
         self.model = next(stage.model for stage in whole.stages(0) if stage.model.name == self.epoch["stage"])
         device = world.device(device_choice or ("cpu" if run.config.device == "cpu" else "auto"))
         kernels = "reference" if run.config.kernels == "reference" else "auto"
