@@ -11,12 +11,15 @@ from benchmarks.common import kgdist
 AT_ONCE = 1 << 22
 
 
-def power_law(folder: Path, triples: int, entities: int, relations: int, held_out: int = 1000) -> Path:
-    """Chances fall as the rank to the power -2/3, so there are hubs. Every entity is the head of some triple."""
+def power_law(folder: Path, triples: int, entities: int, relations: int, held_out: int = 1000, folded: int = 1) -> Path:
+    """Chances fall as the rank to the power -2/3, so there are hubs. Every entity is the head of some triple.
+
+    The hubs have the shares that they would have among `folded` times as many entities.
+    """
     rng = np.random.default_rng(0)
 
     def draw(count: int, size: int) -> np.ndarray:
-        return (rng.random(size) ** 3 * count).astype(np.int64)
+        return (rng.random(size) ** 3 * count * (folded if count == entities else 1)).astype(np.int64) % count
 
     (folder / "train").mkdir(parents=True)
     for first in range(0, triples, AT_ONCE):

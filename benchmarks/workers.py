@@ -5,28 +5,12 @@ python -m benchmarks.workers [--millions 3 10]
 
 import os
 import tempfile
-import timeit
 from pathlib import Path
-from statistics import median
-
-import numpy as np
 
 from benchmarks import graphs
 from benchmarks.common import kgdist, parser_for, print_header, print_row
-from kgdist.sharding.relation_actor import relation_actor
-from kgdist.sharding.relation_store import Change
 
 PHASES = ("loading", "exchange", "actor", "waiting")
-
-
-def merge_seconds(workers: int, relations: int = 14_824, floats: int = 400) -> tuple[float, float]:
-    """The MB that the actor gets when every worker has touched every relation, and the time of that merge."""
-    rows, vectors, squares = np.arange(relations), np.ones((relations, floats), "f4"), np.ones(relations, "f4")
-    tables = {"vector": vectors, "vector_adagrad": squares}
-    changes = [{"vector": Change(rows, vectors.copy(), squares, rows + 1)} for _ in range(workers)]
-    with relation_actor(tables, workers, patience=60) as actor:
-        times = timeit.repeat(lambda: actor.merge(changes), number=1, repeat=5)
-    return workers * tables["vector"].nbytes / 1e6, median(times)
 
 
 def compare(millions: int, folder: Path) -> None:
@@ -50,7 +34,6 @@ def main() -> None:
     for millions in parser.parse_args().millions:
         with tempfile.TemporaryDirectory() as folder:
             compare(millions, Path(folder))
-    print("\nThe actor merges {:,.0f} MB from 8 workers in {:.2f} s.".format(*merge_seconds(8)))
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class NegativesConfig(Section):
         "shared", description="Many for a whole chunk, or one for each triple that is no training triple."
     )
     count: int = Field(400, gt=0, le=MOST, description="Shared negatives for each chunk.")
-    chunk_size: int = Field(200, gt=0, le=MOST, description="QueryVectors in a chunk.")
+    chunk_size: int = Field(200, gt=0, le=MOST, description="Queries in a chunk.")
     side: Literal["unif", "bern"] = Field("bern", description="How a filtered negative's side is drawn.")
     own_entity: bool = Field(
         False, description="A query's own entity is a negative too, unless its relation is symmetric or has loops."
@@ -124,8 +124,8 @@ class ValidationConfig(Section):
 class CheckpointConfig(Section):
     """The settings `checkpoint.*`."""
 
-    every: int = Field(
-        1, gt=0, le=MOST, description="Epochs between checkpoints. The best and the last are always saved."
+    every: int | None = Field(
+        None, gt=0, le=MOST, description="Epochs between checkpoints; by default as few as keep their cost under 4%."
     )
     minutes: float = Field(10, ge=0, description="Also save within an epoch, this long after the last checkpoint.")
 

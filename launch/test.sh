@@ -4,4 +4,4 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 launch/install.sh demo,dev
 [ $# -eq 0 ] || launch/test-parts.sh
-exec .venv/bin/python -m pytest -m "not slow" "$@"
+exec .venv/bin/python -m pytest -n 2 --dist loadfile -m "not slow" "$@"

@@ -1,19 +1,19 @@
 """Test hosts: network namespaces with no default route and no folder in common, and commands to watch on them."""
 
 import os
-import secrets
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+
+from benchmarks.network import ip, kill_all, namespaces
 
 ROOT = Path(__file__).parents[1]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), str(ROOT / "launch"), os.environ["PATH"]])
@@ -100,10 +100,6 @@ class Job:
         self.process.wait()
 
 
-def _ip(*words):
-    return subprocess.run(["ip", *words], check=True, capture_output=True, text=True).stdout
-
-
 class Host:
     def __init__(self, name, address, folder):
         self.name, self.address, self._folder = name, address, folder
@@ -118,36 +114,22 @@ class Host:
         return Job(*enter, *command, environment=own | (environment or {}))
 
     def link(self, state):
-        _ip("link", "set", self.name, state)
+        ip("link", "set", self.name, state)
 
     def kill_all(self):
-        for pid in _ip("netns", "pids", self.name).split():
-            with suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGKILL)
+        kill_all(self.name)
 
 
 @contextmanager
 def network(count):
     """Yields this machine's address as the hosts see it, and the hosts."""
     require(sys.platform == "linux" and os.geteuid() == 0 and shutil.which("ip"), "test hosts need root and iproute2")
-    bridge, subnet = f"kg{secrets.token_hex(3)}", f"10.213.{secrets.randbelow(256)}"
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kg", dir="/tmp")))  # short, for sockets
-        hosts = [Host(f"{bridge}-{i}", f"{subnet}.{i + 2}", folder) for i in range(count)]
-        _ip("link", "add", bridge, "type", "bridge")
-        stack.callback(_ip, "link", "delete", bridge)
-        _ip("address", "add", f"{subnet}.1/24", "dev", bridge)
-        _ip("link", "set", bridge, "up")
+    # The folder's path is short, for sockets.
+    with tempfile.TemporaryDirectory(prefix="kg", dir="/tmp") as folder, namespaces(count) as (gateway, addresses):
+        hosts = [Host(name, address, Path(folder)) for name, address in addresses.items()]
         for host in hosts:
-            _ip("netns", "add", host.name)
-            stack.callback(_ip, "netns", "delete", host.name)
-            stack.callback(host.kill_all)
-            _ip("link", "add", host.name, "master", bridge, "up", "type", "veth", "peer", "eth0", "netns", host.name)
-            _ip("-n", host.name, "address", "add", f"{host.address}/24", "dev", "eth0")
-            for device in ("lo", "eth0"):
-                _ip("-n", host.name, "link", "set", device, "up")
             # As on Debian and Ubuntu, a host's own name leads to loopback.
             names = "".join(f"{'127.0.1.1' if other is host else other.address} {other.name}\n" for other in hosts)
             (host.etc / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
             (host.etc / "nsswitch.conf").write_text("hosts: files\n")
-        yield f"{subnet}.1", hosts
+        yield gateway, hosts

@@ -1,9 +1,11 @@
 """The docs' examples run, and their tables are true."""
 
 import gzip
+import inspect
 import json
 import re
 import shutil
+from annotationlib import Format
 from pathlib import Path
 
 import graphs
@@ -18,6 +20,8 @@ from kgdist.models import MODELS
 from kgdist.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).parents[1]
+API = ("split", "import_triples", "plan", "train", "evaluate", "classify", "components", "report", "export", "extract")
+API += ("predict", "score", "neighbors", "Predictor")
 
 
 def settings_page():
@@ -65,8 +69,28 @@ def settings_page():
     )
 
 
-def test_the_settings_page_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == settings_page()
+def api_page():
+    """What docs/api.md must say below its introduction."""
+    lines = [(ROOT / "docs/api.md").read_text().partition("\n## ")[0]]
+    methods = [getattr(kgdist.Predictor, name) for name in ("predict", "score", "neighbors")]
+    for member in [*(getattr(kgdist, name) for name in API), *methods]:
+        signature = inspect.signature(member, annotation_format=Format.STRING)
+        call = signature.format(max_width=100, quote_annotation_strings=False)
+        name = member.__qualname__
+        lines.append(f"## {name}\n\n```python\n{name}{call}\n```\n\n{inspect.getdoc(member)}\n")
+    return "\n".join(lines)
+
+
+GENERATED = {"settings.md": settings_page, "api.md": api_page}
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text() == GENERATED[name]()
+
+
+def test_the_reference_has_the_whole_api():
+    assert sorted([*API, "KgdistError"]) == kgdist.__all__
 
 
 def test_the_papers_page_shows_the_recorded_runs():
@@ -108,4 +132,5 @@ def test_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
-    (ROOT / "docs/settings.md").write_text(settings_page())
+    for name, page in GENERATED.items():
+        (ROOT / "docs" / name).write_text(page())

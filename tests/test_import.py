@@ -239,7 +239,7 @@ def test_an_interrupted_import_does_not_look_whole_and_can_be_repeated(tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [import_triples, split])
+@pytest.mark.parametrize("command", [import_triples, pytest.param(split, marks=pytest.mark.exhaustive)])
 def test_a_graph_larger_than_the_memory_limit_goes_through(command, tmp_path, monkeypatch):
     monkeypatch.setenv("KGDIST_IMPORT_MB", "200")
     ids = np.random.default_rng(0).integers([10**6, 100, 10**6], size=(4_000_000, 3))

@@ -16,7 +16,7 @@ from kgdist.kernels.spec import Side
 from kgdist.models import MODELS, build_model, configure
 from kgdist.models.parameters import Parameters
 from kgdist.scoring.triples import score_triples
-from kgdist.sharding.entity_shards import EntityShards
+from kgdist.sharding.partition_shards import PartitionShards
 from kgdist.tables import Schema, Table
 
 ENTITIES, RELATIONS, DIM = 23, 3, 10
@@ -62,7 +62,7 @@ def shards_of(entities, count):
     def source(partition):
         return rows_of(entities, slice(*partitions.starts[partition : partition + 2]))
 
-    return EntityShards(
+    return PartitionShards(
         ProcessGroup(), partitions, source, Schema({name: Table(table[:0]) for name, table in entities.items()}), CPU
     )
 

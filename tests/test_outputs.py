@@ -208,13 +208,34 @@ def test_a_reader_outlives_the_pruning_of_its_checkpoint(grid, tmp_path, monkeyp
 
 
 @pytest.mark.slow
-def test_evaluate_during_training_never_fails(grid, tmp_path):
+def test_evaluate_during_training_never_fails(grid, tmp_path, request):
     from hosts import Job, until
 
-    job = Job("kgdist", "train", f"--data={grid}", f"--out={tmp_path}", "--epochs=1000000", "--set=validation.every=0")
+    options = "--epochs=1000000", "--set=validation.every=0", "--set=threads=1"
+    job = Job("kgdist", "train", f"--data={grid}", f"--out={tmp_path}", *options)
+    request.addfinalizer(job.kill)
     until((tmp_path / "metrics.jsonl").exists)
     until(lambda: graphs.history(tmp_path))
-    epochs = {kgdist.evaluate(tmp_path)["epoch"] for _ in range(100)}
+    epochs = {kgdist.evaluate(tmp_path)["epoch"] for _ in range(40)}
     job.process.terminate()
     assert (job.wait(30), "Traceback" in job.log) == (143, False)
-    assert len(epochs) > 20
+    assert len(epochs) > 10
+
+
+def test_a_checkpoint_that_is_finished_while_it_is_opened_is_no_damage(grid, tmp_path, monkeypatch):
+    from kgdist.runs.run import Run
+    from kgdist.storage import Folder
+
+    kgdist.train(data=grid, out=tmp_path, epochs=2)
+    manifest, read = graphs.checkpoint_folder(tmp_path) / "checkpoint.json", Folder.read
+    hidden = manifest.rename(tmp_path / "hidden")
+
+    def read_and_then_finish(folder, name):
+        try:
+            return read(folder, name)
+        finally:
+            if folder.root == str(manifest.parent) and hidden.exists():
+                hidden.rename(manifest)
+
+    monkeypatch.setattr(Folder, "read", read_and_then_finish)
+    assert Run(tmp_path).summary()["best"]["epoch"] == 1

@@ -23,7 +23,8 @@ def test_a_smaller_container_gets_smaller_groups_and_then_a_refusal(grid, tmp_pa
     (tmp_path / "own").write_text("0::/job\n")
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "own")
-    (tmp_path / "job/memory.max").write_text(f"{int(roomy['worker_memory_mb'] * MB)}\n")
+    without_a_copy = roomy["worker_memory_mb"] - roomy["disk_mb"]["checkpoint"]  # which is given up first
+    (tmp_path / "job/memory.max").write_text(f"{int(without_a_copy * MB)}\n")
     tight = kgdist.plan(**options)
     assert (tight["resident_partitions"] < 16, tight["waiting_on"]) == (True, "disk")
     assert tight["worker_memory_mb"] <= tight["worker_limit_mb"] < roomy["worker_memory_mb"]
@@ -39,9 +40,28 @@ def test_a_table_larger_than_a_gpu_waits_on_the_host(tmp_path):
     assert [kgdist.plan(gpu_mb=size, **options)["waiting_on"] for size in (8000, 3000)] == [None, "host"]
 
 
-def test_two_workers_pass_on_about_half_the_table_each_round(grid):
-    plan = kgdist.plan(data=grid, workers=2)
+def test_two_workers_with_capped_memory_pass_on_about_half_the_table_each_round(grid):
+    plan = kgdist.plan(data=grid, workers=2, settings={"memory.entities_mb": 1})
     assert plan["traffic_per_epoch_mb"]["between_workers"] * MB == pytest.approx(1.5 * 144 * 404, rel=0.2)
+
+
+def test_an_entity_of_degree_one_moves_at_most_once(tmp_path):
+    data = graphs.import_splits({"train": [(f"a{i}", "r", f"b{i}") for i in range(500)]}, tmp_path)
+    plan = kgdist.plan(data=data, workers=8, dim=1000)
+    assert plan["traffic_per_epoch_mb"]["between_workers"] * MB == pytest.approx(1000 * 4004 * 7 / 8, rel=0.02)
+
+
+def test_an_epochs_time_follows_the_workers_the_network_and_the_hubs(tmp_path):
+    even = graphs.import_splits({"train": graphs.at_random(40_000, 10_000, 3)}, tmp_path / "even")
+    star = graphs.import_splits({"train": [("hub", "r", f"b{i}") for i in range(4000)]}, tmp_path / "star")
+    seconds = kgdist.plan(data=even, rate=100)["epoch_seconds"]
+    assert seconds["1"] == pytest.approx(800, rel=0.01)
+    assert 100 < seconds["8"] < 112
+    slow = kgdist.plan(data=even, rate=100, network_gbit=1e-4)["epoch_seconds"]
+    assert (slow["8"], slow["16"] > 2 * seconds["16"]) == (seconds["8"], True)
+    assert kgdist.plan(data=star, rate=100)["epoch_seconds"]["8"] > 75  # of 80 on one worker
+    with pytest.raises(kgdist.KgdistError, match="rate must be a positive number"):
+        kgdist.plan(data=even, rate=0)
 
 
 @pytest.mark.slow

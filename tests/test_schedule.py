@@ -12,10 +12,10 @@ from kgdist.config import NegativesConfig
 from kgdist.data.buckets import BucketReader
 from kgdist.data.dataset import Dataset
 from kgdist.sharding import affine_plane
-from kgdist.sharding.entity_shards import WAVE, Move, in_waves, next_layout
-from kgdist.sharding.schedule import choose_order, plan_epoch
+from kgdist.sharding.partition_schedule import choose_order, plan_epoch
+from kgdist.sharding.partition_shards import WAVE, Move, in_waves, next_layout
 from kgdist.training.generator import DeviceGenerator
-from kgdist.training.round_data import load_round
+from kgdist.training.partition_loader import load_round
 
 
 @pytest.mark.parametrize("q", [2, 3, 4, 5, 7, 8, 9, 16, 25, 27])

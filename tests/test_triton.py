@@ -110,7 +110,7 @@ def test_kernels_that_disagree_stop_the_run(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.exhaustive), 90])
 def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(capability)]

@@ -1,4 +1,7 @@
-"""Fast-TransX. FAST_TRANSX names a folder with its programs transE, transH and transR."""
+"""Fast-TransX. FAST_TRANSX names a folder with its programs transE, transH and transR.
+
+Its `void*` functions need a `return`, or at -O3 it never ends.
+"""
 
 import time
 from pathlib import Path

@@ -68,10 +68,9 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
         return ", ".join(f"{name.replace('_', ' ')} {size:,.0f}" for name, size in sizes.items())
 
     waiting = f" The others wait on the {plan['waiting_on']}." if plan["waiting_on"] else ""
-    yield (
-        f"{plan['workers']} worker(s), each training {plan['resident_partitions']} of {plan['partitions']} partitions "
-        f"at a time, in {plan['rounds']} round(s) an epoch.{waiting}"
-    )
+    held = f"training {plan['resident_partitions']} of {plan['partitions']} partitions at a time"
+    each = "receiving only the entities that it trains" if plan["moves"] == "rows" else held
+    yield f"{plan['workers']} worker(s), each {each}, in {plan['rounds']} round(s) an epoch.{waiting}"
     share = f"{plan['worker_memory_mb']:,.0f} MB of {plan['worker_limit_mb']:,.0f}"
     yield f"Each worker: {share} ({parts(plan['worker_memory_parts_mb'])})"
     if plan["device_memory_mb"]:
@@ -80,6 +79,11 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
         yield f"Ray, beside worker 0: {plan['ray_memory_mb']:,.0f} MB"
     yield f"Disk, MB: {parts(plan['disk_mb'])}"
     yield f"Traffic in an epoch, MB: {parts(plan['traffic_per_epoch_mb'])}"
+    yield (
+        "An epoch's estimated time, at {rate:,.0f} queries/s a worker, {workers_per_host} worker(s) a host "
+        "and {network_gbit:g} Gbit/s between hosts:"
+    ).format(**plan["assumed"])
+    yield from (f"  {count:>3} worker(s) {seconds:10,.2f} s" for count, seconds in plan["epoch_seconds"].items())
 
 
 def answer_lines(answers: list[dict[str, Any]]) -> Iterator[str]:

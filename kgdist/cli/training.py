@@ -96,13 +96,24 @@ def plan(
     workers: Annotated[int | None, Option(help="Processes to share the entities among.")] = None,
     hosts: Annotated[int, Option(help="Machines like this one that the workers are spread over.")] = 1,
     gpu_mb: Annotated[float | None, Option(help="Plan for GPUs with this much memory.")] = None,
+    rate: Annotated[float | None, Option(help="The queries/s that a trial on one worker shows.")] = None,
+    network_gbit: Annotated[float, Option(help="The speed of each host's link, in Gbit/s.")] = 10,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate a run's memory, disk and traffic."""
+    """Estimate a run's memory, disk and traffic, and an epoch's time by number of workers."""
     settings = _settings(assignments)
     result = kgdist.plan(
-        config, data=data, model=model, dim=dim, workers=workers, hosts=hosts, gpu_mb=gpu_mb, settings=settings
+        config,
+        data=data,
+        model=model,
+        dim=dim,
+        workers=workers,
+        hosts=hosts,
+        gpu_mb=gpu_mb,
+        rate=rate,
+        network_gbit=network_gbit,
+        settings=settings,
     )
     printing.show(result, as_json, printing.plan_lines)
 

@@ -17,8 +17,8 @@ REMOTE_READERS = 16
 class BucketReader:
     """Reads only the row groups that it is asked for or, if it `keeps` triples, whole files once."""
 
-    def __init__(self, dataset: Dataset, keeps: bool) -> None:
-        self.dataset, self.keeps = dataset, keeps
+    def __init__(self, dataset: Dataset, keeps: bool, threads: int = 1) -> None:
+        self.dataset, self.keeps, self._threads = dataset, keeps, threads
         self._columns = [*COLUMNS, "weight"] if dataset.is_weighted else list(COLUMNS)
         self._kept: dict[int, np.ndarray] = {}
         self._footers: dict[int, tuple[int, pq.FileMetaData]] = {}  # with the size of the file
@@ -31,9 +31,28 @@ class BucketReader:
         counts = self.dataset.bucket_sizes[np.ix_(partitions, partitions)].sum(axis=1)
         rows = np.empty((counts.sum(), len(self._columns)), dtype=np.int32)
         parts = np.split(rows, counts.cumsum())
-        with ThreadPoolExecutor(1 if self.dataset.folder.is_local else REMOTE_READERS) as pool:
+        with self._pool() as pool:
             list(pool.map(lambda head, part: self._read_into(part, head, list(partitions)), partitions, parts))
         return rows
+
+    def read_share(self, share: int, shares: int) -> np.ndarray:
+        """One of that many equal parts of all training triples, in the form of `read`."""
+        sizes, size = self.dataset.bucket_sizes.sum(axis=1), self.dataset.row_group_size
+        first, stop = (int(sizes.sum()) * own // shares for own in (share, share + 1))
+        rows = np.empty((stop - first, len(self._columns)), dtype=np.int32)
+
+        def read(head: int, start: int) -> None:
+            low, high = max(first - start, 0), min(stop - start, sizes[head])
+            if low < high:
+                found = self._row_groups(head, list(range(low // size, (high - 1) // size + 1)))
+                rows[start + low - first : start + high - first] = found[low % size :][: high - low]
+
+        with self._pool() as pool:
+            list(pool.map(read, range(len(sizes)), sizes.cumsum() - sizes))
+        return rows
+
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._threads if self.dataset.folder.is_local else REMOTE_READERS)
 
     def _read_into(self, out: np.ndarray, head: int, tails: list[int]) -> None:
         if not len(out):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kgdist.data.partitions import Partitions
-from kgdist.data.vocabulary import read_types
+from kgdist.data.vocabulary import read_types, scan
 from kgdist.errors import KgdistError
 from kgdist.storage import Folder, Location, outputs
 
@@ -94,6 +94,12 @@ class Dataset:
     def entity_types(self) -> np.ndarray:
         """int32 [entities] each one's place in `types`, or len(types) for none."""
         return read_types(self.folder, ENTITIES, self.types)
+
+    def degrees(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The entities' degrees in train, in batches that each come with their first id."""
+        return (
+            (first, batch["degree"].to_numpy()) for first, batch in scan(self.folder, ENTITIES, "degree", rows=1 << 20)
+        )
 
     @cached_property
     def _relation_table(self) -> pa.Table:

@@ -52,7 +52,6 @@ def _under_torchrun(work: Callable[[ProcessGroup], Any], config: Config) -> Any:
         form_group(store, world.rank, world.size, world.timeout, first_host)
     except (RuntimeError, OSError) as error:
         raise Fault(f"Worker {world.rank} could not join the others at the start: {error}") from error
-    try:
-        return work(world)
-    finally:
-        dist.destroy_process_group()
+    result = work(world)
+    dist.destroy_process_group()  # not after an error, when a background thread may be waiting for the others
+    return result

@@ -132,9 +132,9 @@ def _serve() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(FileNotFoundError):  # the launcher is gone
         (folder / str(world.rank)).write_bytes(pickle.dumps(outcome))
-    if dist.is_initialized():
-        dist.destroy_process_group()
-    sys.exit(isinstance(outcome, Exception))
+    if isinstance(outcome, Exception):
+        os._exit(1)  # a background thread may be waiting for the other workers
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

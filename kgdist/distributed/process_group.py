@@ -3,15 +3,16 @@
 Control and host tensors go over gloo, and tensors on GPUs over NCCL. Every worker joins every call, in one order.
 """
 
-import pickle
+import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
+import safetensors.numpy
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -23,7 +24,6 @@ from kgdist.errors import Fault, KgdistError
 T = TypeVar("T")
 
 TIMEOUT = 600.0  # seconds, unless the setting `timeout` says otherwise
-SMALLEST_MESSAGE = 1 << 16  # bytes that are worth one of their own
 
 
 class PeerLost(Fault):
@@ -53,6 +53,7 @@ class ProcessGroup:
         self.seconds: dict[str, float] = defaultdict(float)  # spent in each phase, less the phases within it
         self._cores = cores  # if a scheduler has given it a number
         self._phases: list[str] = []
+        self._host: Any = None  # the gloo group, if it is not the default one
         self._gpus: Any = None  # the NCCL group
 
     @property
@@ -74,6 +75,15 @@ class ProcessGroup:
         if self.size > 1 and self._gpus is None:
             self._gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout))
         return device
+
+    def fork(self, device: torch.device) -> "ProcessGroup":
+        """The same workers with connections of their own, for another thread. All workers call this together."""
+        forked, timeout = copy.copy(self), timedelta(seconds=self.timeout)
+        if self.size > 1:
+            with self._communicating():
+                forked._host = dist.new_group(backend="gloo", timeout=timeout)
+                forked._gpus = dist.new_group(backend="nccl", timeout=timeout) if device.type == "cuda" else None
+        return forked
 
     def threads(self) -> int:
         """This worker's share of the cores."""
@@ -99,20 +109,23 @@ class ProcessGroup:
         return tensor
 
     def reduce_on_leader(self, contribution: Any, function: Callable[[list[Any]], T]) -> T:
-        """The leader calls `function` on all contributions, in rank order. All get its result or its error."""
+        """The leader calls `function` on all contributions, in rank order. All get its result or its error.
+
+        Both are pickled, so this is for decisions, and not for parameters.
+        """
         if self.size == 1:
             return function([contribution])
         outcome: list[Any] = [None]
+        contributions: list[Any] = [None] * self.size
+        with self._communicating():
+            dist.gather_object(contribution, contributions if self.is_leader else None, group=self._host)
         if self.is_leader:
-            contributions = [contribution, *map(self._receive, range(1, self.size))]
             try:
                 outcome = [function(contributions)]
             except KgdistError as error:
                 outcome = [error]
-        else:
-            self._send_to_leader(contribution)
         with self._communicating():
-            dist.broadcast_object_list(outcome)
+            dist.broadcast_object_list(outcome, group=self._host)
         if isinstance(outcome[0], KgdistError):
             raise outcome[0]
         return outcome[0]
@@ -123,41 +136,49 @@ class ProcessGroup:
 
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send the first `sent[0]` rows to worker 0, and so on. Returns the rows received, in the same way."""
+        if self.size == 1:
+            return rows
         arrived = rows.new_empty(sum(received), *rows.shape[1:])
         with self._communicating():
-            dist.all_to_all_single(arrived, rows, received, sent, group=self._group(rows))
+            if rows.is_cuda:
+                dist.all_to_all_single(arrived, rows, received, sent, group=self._group(rows))
+            else:
+                self._swap(rows.contiguous().split(sent), arrived.split(received))
         return arrived
 
-    def _send_to_leader(self, value: Any) -> None:
-        """Arrays go from their own memory. `gather_object` would copy them several times."""
-        buffers: list[pickle.PickleBuffer] = []
+    def _swap(self, leaving: Sequence[Tensor], arriving: Sequence[Tensor]) -> None:
+        """Receives are posted first. gloo's own all-to-all posts sends first, so that a worker's word that it is ready
+        to receive queues behind its rows, and the two directions of a link take turns."""
+        peers = [(self.rank + step) % self.size for step in range(1, self.size)]
+        calls = [dist.irecv(arriving[peer], peer, self._host) for peer in peers if arriving[peer].numel()]
+        calls += [dist.isend(leaving[peer], peer, self._host) for peer in peers if leaving[peer].numel()]
+        arriving[self.rank].copy_(leaving[self.rank])
+        for call in filter(None, calls):
+            call.wait()
 
-        def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < SMALLEST_MESSAGE or buffer.raw().readonly:
-                return True
-            buffers.append(buffer)
-            return False
+    def scatter_rows(self, rows: np.ndarray, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`all_to_all` where the receivers do not know the sizes. `sent` [workers, ...] counts each worker's rows,
+        in any number of parts. Returns the rows received, and each sender's counts for this worker."""
+        ones = [1] * self.size
+        received = self.all_to_all(torch.from_numpy(sent), ones, ones).numpy()
+        totals = (counts.reshape(self.size, -1).sum(axis=1).tolist() for counts in (sent, received))
+        return self.all_to_all(torch.from_numpy(rows), *totals).numpy(), received
 
-        outline = pickle.dumps(value, protocol=5, buffer_callback=stays_in_pickle)
-        with self._communicating():
-            dist.send_object_list([(outline, [buffer.raw().nbytes for buffer in buffers])], 0)
-            for buffer in buffers:
-                dist.send(torch.frombuffer(buffer.raw(), dtype=torch.uint8), 0)
-
-    def _receive(self, sender: int) -> Any:
-        message: list[Any] = [None]
-        with self._communicating():
-            dist.recv_object_list(message, sender)
-            outline, sizes = message[0]
-            buffers = [np.empty(size, dtype=np.uint8) for size in sizes]
-            for buffer in buffers:
-                dist.recv(torch.from_numpy(buffer), sender)
-        return pickle.loads(outline, buffers=buffers)
+    def scatter_arrays(self, parts: list[dict[str, np.ndarray]]) -> list[dict[str, np.ndarray]]:
+        """Send each worker its part, of any named arrays. Returns each worker's part for this one."""
+        if self.size == 1:
+            return parts
+        packed = [safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in part.items()}) for part in parts]
+        content, sizes = self.scatter_rows(
+            np.frombuffer(bytearray().join(packed), np.uint8), np.array([*map(len, packed)])
+        )
+        return [safetensors.numpy.load(own.tobytes()) for own in np.split(content, sizes.cumsum()[:-1])]
 
     def _group(self, tensor: Tensor) -> Any:
         if not tensor.is_cuda:
-            return None
-        dist.barrier()  # gloo can name a lost worker, where NCCL's watchdog would only abort this one
+            return self._host
+        if self._host is None:  # a fork's calls are too frequent for this
+            dist.barrier()  # gloo can name a lost worker, where NCCL's watchdog would only abort this one
         return self._gpus
 
     @contextmanager

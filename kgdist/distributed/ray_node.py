@@ -112,7 +112,6 @@ def _quiet_environment(home: Path) -> dict[str, str]:
 def _private_environment() -> dict[str, str]:
     return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, with no route look-up to a public host
-        "RAY_max_direct_call_object_size": str(1 << 23),  # up to here, the object store is the slower way
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }

@@ -1,4 +1,4 @@
-"""Exact ranks against all entities. Each worker counts the rivals in its own partitions, and the counts are summed."""
+"""Exact ranks against all entities. Each worker counts the rivals among its own entities, and the counts are summed."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -93,13 +93,11 @@ class Ranker:
         prepared = kernels.prepare_queries(relations, known, asked.relation.to(device).long(), asked.side.to(device))
         scores = kernels.answer_scores(prepared, relations, answers)
         filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
-        filters = filters if eligible is None else _among(filters, eligible)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
-        # Each call costs the fused kernels a pass over the queries. A free formula broadcasts, and needs small pieces.
-        for first, tables in shards.pieces(0 if isinstance(kernels, AutogradKernels) else CANDIDATES_AT_ONCE):
-            if eligible is not None:
-                low, high = eligible.searchsorted([first, first + len(tables["vector"])]).tolist()
-                first, tables = low, {name: table[eligible[low:high] - first] for name, table in tables.items()}
+        # Each call costs the fused kernels a pass over the queries. Autograd's broadcasts need small pieces.
+        ids, pieces = shards.candidates(eligible, 0 if isinstance(kernels, AutogradKernels) else CANDIDATES_AT_ONCE)
+        filters = filters if ids is None else _among(filters, ids)
+        for first, tables in pieces:
             if len(tables["vector"]):
                 candidates = {name: table.to(device) for name, table in tables.items()}
                 own += kernels.count_higher(prepared, relations, scores, candidates, first, filters)

@@ -30,7 +30,7 @@ from kgdist.scoring.known_graph import KnownGraph
 from kgdist.scoring.queries import Queries, find_known_answers, make_queries
 from kgdist.scoring.trained_model import TrainedModel
 from kgdist.scoring.triples import apply, score_triples
-from kgdist.sharding.entity_shards import EntityShards
+from kgdist.sharding.partition_shards import PartitionShards
 from kgdist.storage import Location
 
 Answer = dict[str, Any]
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 class Predictor:
     """A run's best epoch, on the CPU. A small entity table stays in memory. A large one is read again, a partition
-    at a time, for each batch of asked.
+    at a time, for each batch of questions.
 
     `data` is a dataset to take known facts from as well, or the run's own after a move.
     `model` is the class of a model of your own, or its `package.module:Class`.
@@ -59,7 +59,7 @@ class Predictor:
             logger.warning(warning)
         if trained.entity_schema.size(count) <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
             whole = self._shards.gather(np.arange(count))
-            self._shards = EntityShards(
+            self._shards = PartitionShards(
                 ProcessGroup(), Partitions(count, 1), lambda _: whole, trained.entity_schema, self._shards.device
             )
 
@@ -79,7 +79,7 @@ class Predictor:
         """The best answers for the one of `head`, `relation` and `tail` that is left out, best first. Each has its
         `entity` or `relation`, its `score`, and its `name` and `type` if it has them.
 
-        `queries` is a source of many such asked, and each then comes back with its `answers`.
+        `queries` is a source of many such questions, and each then comes back with its `answers`.
         `exclude_known` leaves out the facts of train, valid and test. `of_type` admits only entities of that type.
         Without it, a run trained with `negatives.by_type` admits the types that the relation has in train.
         """

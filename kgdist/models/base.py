@@ -108,6 +108,8 @@ class Model(ABC):
     uses: ClassVar[tuple[str, ...]] = ("model.distance",)  # those of `config.OPTIONAL_SETTINGS` that it reads
     is_complex: ClassVar[bool] = False  # whether a vector is real parts and then imaginary ones
     revised_on: ClassVar[str] = "vector"  # the entity table whose rows a revision's sample holds
+    # Training routes faster if `route` is the centre nearest to tail + sign * head in that table, and this is the sign.
+    centre_sign: ClassVar[int | None] = None
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__).lower()  # a run must not open as the parent model

@@ -13,6 +13,7 @@ class Adagrad(Optimizer):
     """row -= rate * gradient / sqrt(a), where a sums the mean squares of all the row's gradients so far"""
 
     name, rate, l1_rate, fused = "adagrad", 0.07, 0.07, FusedOptimizer.ADAGRAD
+    sums = True
 
     def state_shapes(self, width: int) -> dict[str, tuple[int, ...]]:
         """One number for each row."""

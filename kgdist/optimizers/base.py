@@ -20,12 +20,13 @@ class Optimizer(ABC):
     """Turns the gradients of a table's rows into steps. Without a `fused` form, it runs in plain torch.
 
     Its state has a part for each row, which starts at zero. That part travels between workers with its row, is
-    averaged with it in a merge, and is stored as the table TABLE_KEY for each key of `state_shapes`.
+    merged with it, and is stored as the table TABLE_KEY for each key of `state_shapes`.
     """
 
     name: ClassVar[str]
     rate: ClassVar[float]  # the default learning rate, where the model's defaults are for another optimiser
     l1_rate: ClassVar[float | None] = None  # the default under the L1 distance, if that needs another
+    sums: ClassVar[bool] = False  # whether its state is a sum over all steps, to which every worker adds
     fused: ClassVar[FusedOptimizer | None] = None
 
     def __init_subclass__(cls) -> None:

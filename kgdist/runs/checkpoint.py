@@ -52,6 +52,7 @@ class Checkpoint:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.name = folder, folder.root.rpartition("/")[2]
         self._copy: Folder | None = None
+        self._require_present()  # before and after, since a job may both finish it and prune it meanwhile
         try:
             manifest = folder.read_manifest(MANIFEST, FORMAT, "history", "chosen", "crc32")
         except KgdistError:

@@ -7,7 +7,7 @@ from kgdist.kernels.backend import Backend
 from kgdist.models.parameters import Parameters
 from kgdist.runs.recovery import open_result
 from kgdist.runs.run import Run
-from kgdist.sharding.entity_shards import EntityShards
+from kgdist.sharding.partition_shards import PartitionShards
 
 
 class TrainedModel:
@@ -31,4 +31,4 @@ class TrainedModel:
         self.entity_schema, self.relation_schema = parameters.entities.for_reading(), parameters.relations.for_reading()
         self.relations = {name: t.to(device) for name, t in self.checkpoint.relations(self.relation_schema).items()}
         source = partial(self.checkpoint.entities, self.entity_schema)
-        self.shards = EntityShards(world, run.partitions, source, self.entity_schema, device)
+        self.shards = PartitionShards(world, run.partitions, source, self.entity_schema, device)

@@ -28,6 +28,21 @@ def lines(q: int) -> np.ndarray:
     return np.concatenate([slanted, np.arange(q * q).reshape(1, q, q)])
 
 
+@cache
+def directions(q: int) -> np.ndarray:
+    """[point, point] the direction of the line through two different points."""
+    found = np.zeros((q * q, q * q), dtype=np.int16)
+    for direction, parallel in enumerate(lines(q)):
+        found[parallel[:, :, None], parallel[:, None, :]] = direction
+    return found
+
+
+@cache
+def line_through(q: int) -> np.ndarray:
+    """[point, direction] the number of the line that has the point."""
+    return np.ascontiguousarray(lines(q).reshape(-1, q * q).argsort(axis=1).T // q, dtype=np.int16)
+
+
 def _prime_and_power(q: int) -> tuple[int, int] | None:
     prime = next(factor for factor in range(2, q + 1) if q % factor == 0)
     return next(((prime, power) for power in range(1, q.bit_length()) if prime**power == q), None)

@@ -1,11 +1,16 @@
 """Moves data beside the training: in a thread and, on a GPU, on a stream of its own."""
 
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+
+from kgdist.distributed.process_group import ProcessGroup
 
 T = TypeVar("T")
 
@@ -16,13 +21,15 @@ class Prefetcher:
     """Runs loads and copies in the background, one at a time."""
 
     def __init__(self, device: torch.device) -> None:
-        self._pool = ThreadPoolExecutor(1)
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        # Python would wait for an executor's thread at its exit, and ours may be waiting for a lost worker.
+        threading.Thread(target=self._work, daemon=True).start()
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         """Tasks run in order, and see what the caller has done so far. A result is ready for the caller's stream."""
         if (side := self._stream) is None:
-            return self._pool.submit(task)
+            return self._put(task)
         main = torch.cuda.current_stream(side.device)
         submitted = main.record_event()
 
@@ -34,11 +41,41 @@ class Prefetcher:
             _hand_over(result, main)
             return result
 
-        return self._pool.submit(on_the_side)
+        return self._put(on_the_side)
 
     def close(self) -> None:
-        """Drop the tasks that have not begun."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        """Let the thread end after the tasks that it has, without waiting for it."""
+        self._tasks.put(None)
+
+    def _put(self, task: Callable[[], T]) -> Future[T]:
+        self._tasks.put((task, future := Future[T]()))
+        return future
+
+    def _work(self) -> None:
+        failure = None
+        for task, future in iter(self._tasks.get, None):
+            try:
+                if failure:  # a later task may need what that one was to do
+                    raise failure
+                future.set_result(task())
+            except Exception as error:
+                future.set_exception(failure := error)
+            del task, future  # or their tensors would stay until the next task
+
+
+class Channel(NamedTuple):
+    """A background thread with its own connections. All workers submit the same tasks to it, in the same order."""
+
+    world: ProcessGroup
+    submit: Callable[..., Future[Any]]  # see `Prefetcher.submit`
+
+
+@contextmanager
+def open_channel(world: ProcessGroup, device: torch.device) -> Iterator[Channel]:
+    """A channel for tensors on the host or on that device. Leaving the block without an error waits for its tasks."""
+    with closing(Prefetcher(device)) as prefetcher:
+        yield Channel(world.fork(device), prefetcher.submit)
+        prefetcher.submit(lambda: None).result()
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -1,66 +1,52 @@
-"""A worker's copy of the relation parameters, kept in step with the store."""
+"""A worker's copy of the relation tables, kept in step with the other workers and with the store."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
 
 from kgdist.distributed.process_group import ProcessGroup
-from kgdist.kernels.spec import NONE, Chunks, Tables, UpdateRule
-from kgdist.models.mixture.components import Arrays, Rule, Sample
-from kgdist.sharding.relation_actor import relation_actor
-from kgdist.sharding.relation_store import Change, Patch, RelationStore, Revisable
-from kgdist.tables import FROZEN, Schema
+from kgdist.kernels.spec import NONE, Chunks
+from kgdist.models.mixture.components import Rule, Sample
+from kgdist.sharding.prefetcher import Channel
+from kgdist.sharding.relation_actor import StoreCall, open_store
+from kgdist.sharding.relation_merge import RelationMerger, Rules
+from kgdist.sharding.relation_store import Part, Patch
+from kgdist.sharding.revision import propose, revisable
+from kgdist.tables import FROZEN, Schema, Tables
 
 
 @contextmanager
 def open_replica(
-    world: ProcessGroup, schema: Schema, tables: Tables, device: torch.device
+    world: ProcessGroup, channel: Channel, schema: Schema, tables: Tables, device: torch.device
 ) -> Iterator["RelationReplica"]:
-    """Only the leader talks to the store, so no other host needs Ray, and changes arrive in rank order."""
-    arrays = {name: table.numpy() for name, table in tables.items()}
-    revisable = _revisable(schema, arrays)
+    """A replica that merges over the channel. Only the leader talks to the store, so no other host needs Ray."""
+    stored = tables if world.size > 1 else revisable(schema)  # a lone worker's checkpoints need no second copy
     with ExitStack() as stack:
         store = None
         if world.is_leader:
             timeout = 0.8 * world.timeout  # so that the others hear why, before they give up on the leader
-            store = (
-                RelationStore(arrays, revisable)
-                if world.size == 1
-                else stack.enter_context(relation_actor(arrays, revisable, world.size, timeout))
+            store = stack.enter_context(
+                open_store({name: tables[name].numpy() for name in stored}, world.size, timeout)
             )
-        world.run_on_leader(lambda: None)  # so that the start of Ray is no part of the first epoch
-        yield RelationReplica(world, store, schema, {name: table.to(device) for name, table in tables.items()})
-
-
-def _revisable(schema: Schema, arrays: Arrays) -> Revisable:
-    declared = schema.declared.items()
-    names = [name for name, table in declared if name == "weight" or table.components or not table.trained]
-    inherited = [
-        own for name, table in declared if table.components and table.trained for own in schema.with_state(name)
-    ]
-    frozen = arrays.get(FROZEN, np.zeros(len(arrays["weight"]))) > 0
-    return Revisable(
-        [own for name in names if not schema.is_shared(name) for own in schema.with_state(name)], inherited, frozen
-    )
+        world.run_on_leader(lambda: None)
+        yield RelationReplica(world, channel, store, schema, {name: table.to(device) for name, table in tables.items()})
 
 
 class RelationReplica:
-    """All workers call `merge` and `revise` together."""
+    """The `tables` that a worker trains. All workers call the methods together, except `note_uses`.
 
-    def __init__(self, world: ProcessGroup, store: RelationStore | None, schema: Schema, tables: Tables) -> None:
-        self.world, self.tables = world, tables
-        self._store, self._schema = store, schema
-        self._uses = tables["weight"].new_zeros(len(tables["weight"]), dtype=torch.int64)
+    A lone worker has no one to agree with, and so no `merger`.
+    """
 
-    @property
-    def store(self) -> RelationStore:
-        """The store, or its actor. Only the leader has it."""
-        assert self._store is not None, "only the leader has the store"
-        return self._store
+    def __init__(
+        self, world: ProcessGroup, channel: Channel, store: StoreCall | None, schema: Schema, tables: Tables
+    ) -> None:
+        self.world, self.tables, self._store, self._schema = world, tables, store, schema
+        self.merger = RelationMerger(channel, tables) if world.size > 1 else None
+        self._uses = tables["weight"].new_zeros(len(tables["weight"]), dtype=torch.int32)
+        self._published: Callable[[], None] = lambda: None
 
     def note_uses(self, chunks: Chunks) -> int:
         """Remember which rows the chunks have trained. Returns their number of queries."""
@@ -69,47 +55,58 @@ class RelationReplica:
         self._uses += asked + chunks.negative_relations.flatten().bincount(minlength=count)
         return int(asked.sum())
 
-    def merge(self, rules: dict[str, UpdateRule]) -> None:
-        """Send the rows trained since the last merge, with their optimiser state, and take the merged rows.
+    def merge(self, rules: Rules) -> None:
+        """End an interval: take the merge of the one before, and note this one's change. Frozen relations stay out."""
+        uses, self._uses = self._uses, torch.zeros_like(self._uses)
+        if self.merger:
+            with self.world.phase("waiting"):
+                self.merger.merge(rules, uses * (self.tables[FROZEN] == 0) if FROZEN in self.tables else uses)
 
-        A lone worker has no one to agree with, and waits until the store has something to decide.
-        """
-        if self.world.size > 1:
-            patch = self._merge(list(rules))
-            for name, rule in rules.items():
-                if rule.constraint and len(rows := torch.tensor(patch[name].rows)):  # an average need not keep it
-                    table = rule.table.as_rows(self.tables[name])
-                    table[rows] = rule.constraint(table[rows].view(len(rows), -1)).view_as(table[rows])
+    def send(self) -> None:
+        """Start the merge of the interval that has ended."""
+        if self.merger:
+            self.merger.send()
 
-    def revise(self, rule: Rule, samples: list[Sample], rng: np.random.Generator) -> None:
-        """Have the store apply a rule to all workers' samples, and take the changed components."""
-        if self.world.size == 1:  # what `merge` has put off
-            declared = self._schema.declared.items()
-            self._merge([name for name, table in declared if table.trained and (table.components or name == "weight")])
-        self._ask_store(samples, lambda all_samples: self.store.revise(rule, list(chain(*all_samples)), rng))
+    def finish(self, rules: Rules) -> None:
+        """End an epoch: make all workers' tables equal, and send the store what has changed."""
+        if self.merger:
+            with self.world.phase("waiting"):
+                self.merger.finish(rules)
+            self._publish()
 
-    def _merge(self, names: list[str]) -> Patch:
-        patch = self._ask_store({name: self._change(name) for name in names}, lambda changes: self.store.merge(changes))
-        self._uses.zero_()
-        return patch
+    def revise(self, rule: Rule, samples: list[Sample], sizes: np.ndarray, rng: np.random.Generator) -> None:
+        """Between epochs, apply a rule to the components. See `propose`."""
+        with self.world.phase("actor"):
+            proposals = propose(self.world, rule, self._schema, self.tables, samples, sizes, rng)
+            self._write(proposals)
+            self._write(self.world.run_on_leader(lambda: self._store("revise", proposals)() if self._store else {}))
 
-    def _change(self, name: str) -> Change:
-        """Frozen rows stay out, since even an average of equal values would round them."""
-        table = self._schema.declared[name]
-        uses = self._uses * (self.tables[FROZEN] == 0) if FROZEN in self.tables else self._uses
-        uses = uses.sum(0, keepdim=True) if table.shared else uses
-        if table.components:
-            is_in_use = self.tables["weight"] > 0
-            is_in_use[:, 0] = True  # a tie penalty trains it, even if it has no weight
-            uses = (uses[:, None] * is_in_use).expand(self.tables[name].shape[:2]).flatten()
-        rows = uses.nonzero()[:, 0]
-        values = {own: table.as_rows(self.tables[own])[rows].cpu().numpy() for own in self._schema.with_state(name)}
-        return Change(rows.cpu().numpy(), uses[rows].cpu().numpy(), values)
+    def for_checkpoint(self) -> Callable[[], Tables]:
+        """A function that gives the leader the agreed tables of this moment. It may be called in another thread."""
+        if self.merger is None:
+            copies = {name: table.to("cpu", copy=True) for name, table in self.tables.items()}
+            return lambda: copies
+        self._publish()
+        arrays = self._store("tables") if self._store else dict
+        return lambda: {name: torch.tensor(array) for name, array in arrays().items()}
 
-    def _ask_store(self, contribution: Any, request: Callable[[list[Any]], Patch]) -> Patch:
-        with self.world.phase("waiting"):
-            patch = self.world.reduce_on_leader(contribution, self.world.phase("actor")(request))
-            for name, (rows, values) in patch.items():
-                table = self.tables[name].view(-1, *values.shape[1:])
-                table.index_copy_(0, *(torch.tensor(part, device=table.device) for part in (rows, values)))
-        return patch
+    def _publish(self) -> None:
+        """The store takes the rows while the workers go on. Only the call before is checked."""
+        assert self.merger is not None
+        touched, patch = self.merger.take_touched(), {}
+        if self._store and len(touched):
+            with self.world.phase("actor"):
+                for owner in (name for name, table in self._schema.declared.items() if table.trained):
+                    rows = touched[:1] * 0 if self._schema.is_shared(owner) else touched
+                    for name in self._schema.with_state(owner):
+                        patch[name] = Part(rows.cpu().numpy(), self.merger.agreed[name][rows].cpu().numpy())
+                self._published()
+                self._published = self._store("update", patch)
+
+    def _write(self, patch: Patch) -> None:
+        for name, part in patch.items():
+            rows, values = (torch.tensor(array, device=self._uses.device) for array in part)
+            if self.merger:
+                self.merger.overwrite(name, rows, values)
+            else:
+                self.tables[name][rows] = values

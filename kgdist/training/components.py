@@ -6,6 +6,7 @@ from torch import Tensor
 
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Dataset, Triples, reverse
 from kgdist.kernels.autograd.rows import for_each_triple
+from kgdist.kernels.routing import nearest_centres
 from kgdist.kernels.spec import NONE, Chunks, Side, Tables
 from kgdist.models.base import Model, RelationStatistics
 from kgdist.models.mixture.components import Sample
@@ -57,9 +58,13 @@ def route(chunks: Chunks, model: Model, entities: Tables, relations: Tables) -> 
     chunks.component.view(-1)[:] = weights.argmax(-1).where(routed, NONE).index_select(0, rows)
     has_choice = (routed & ((weights > 0).sum(-1) > 1)).index_select(0, rows) & (chunks.known.flatten() != NONE)
     places = has_choice.nonzero()[:, 0]
-    known, relation, side, answer = (part.flatten().index_select(0, places).cpu().numpy() for part in chunks[:4])
-    triples = np.where(side == Side.TAIL, [known, relation, answer], [answer, relation, known]).T
-    components = torch.from_numpy(_components(model, entities, relations, triples))
+    known, relation, side, answer = (part.flatten().index_select(0, places) for part in chunks[:4])
+    asks_tail = side == Side.TAIL
+    triples = torch.stack([known.where(asks_tail, answer), relation, answer.where(asks_tail, known)], dim=1)
+    if model.centre_sign:
+        components = nearest_centres(entities[model.revised_on], model.centre_sign, relations, triples)
+    else:
+        components = torch.from_numpy(_components(model, entities, relations, triples.cpu().numpy()))
     chunks.component.view(-1)[places] = components.to(chunks.component)
 
 

@@ -20,17 +20,20 @@ from kgdist.runs.recovery import last_whole_checkpoint
 from kgdist.runs.run import Run
 from kgdist.runs.saver import open_saver
 from kgdist.scoring.known_graph import KnownGraph
-from kgdist.sharding.entity_shards import EntityShards
 from kgdist.sharding.offload import open_offload_store
-from kgdist.sharding.prefetcher import Prefetcher
+from kgdist.sharding.partition_schedule import largest_group
+from kgdist.sharding.partition_shards import PartitionShards
+from kgdist.sharding.prefetcher import Prefetcher, open_channel
 from kgdist.sharding.relation_replica import open_replica
-from kgdist.sharding.schedule import largest_group
+from kgdist.sharding.row_shards import RowShards
 from kgdist.storage import Folder, lease
 from kgdist.training.initialisation import random_entities, random_relations
 from kgdist.training.loop import Loop
-from kgdist.training.memory import MemoryBudget, Placement, place
+from kgdist.training.memory import MemoryBudget, MemoryEstimate, Placement, place
+from kgdist.training.partition_loader import PartitionLoader
 from kgdist.training.progress import Progress
-from kgdist.training.round_loader import RoundLoader
+from kgdist.training.round_data import RoundLoader
+from kgdist.training.row_loader import BY_ROWS, RowLoader
 from kgdist.training.trainer import Diverged, Trainer
 from kgdist.training.warm_start import WarmStart
 
@@ -60,11 +63,13 @@ def run_training(model: Model, dataset: Dataset, out: Folder, world: ProcessGrou
             progress.expect(sum(map(len, left)) * dataset.triples["train"] * config.negatives.sides)
             epochs = ((index, epoch) for index, own in enumerate(left) for epoch in own)
             try:
+                size = MemoryEstimate(model, dataset, world.size, on_gpu=False).checkpoint
                 with (
                     _open_trainer(model, dataset, placement, device, start, world) as trainer,
-                    open_saver(run, held, world, start.serial if start else 0) as saver,
+                    open_channel(world, torch.device("cpu")) as votes,
+                    open_saver(run, held, world, start.serial if start else 0, size, votes) as saver,
                 ):
-                    Loop(trainer, saver, stages, history, progress).run(epochs, start)
+                    Loop(trainer, saver, stages, history, progress, placement.copies).run(epochs, start)
             except Diverged:
                 world.run_on_leader(lambda: run.mark_diverged(True))
                 raise
@@ -101,20 +106,25 @@ def _open_trainer(
     start: Checkpoint | None,
     world: ProcessGroup,
 ) -> Iterator[Trainer]:
-    config, partitions, parameters = model.whole_config, dataset.partitions, Parameters(model)
+    config, parameters, partitions = model.whole_config, Parameters(model), dataset.partitions
     entities = (
         partial(start.entities, parameters.entities) if start else partial(random_entities, parameters, config, dataset)
     )
     relations = start.relations(parameters.relations) if start else random_relations(parameters, config, dataset)
-    slots = largest_group(partitions.count, placement.order)
     backend = Backend(device, config.threads or world.threads(), config.kernels, config.precision)
-    with (
-        open_offload_store(placement.offload, device, config.memory.spill_dir) as offload,
-        open_replica(world, parameters.relations, relations, device) as replica,
-        closing(Prefetcher(device)) as prefetcher,
-    ):
-        shards = EntityShards(world, partitions, entities, parameters.entities, device, slots, offload)
-        loader = RoundLoader(
-            config, BucketReader(dataset, placement.keeps_triples), placement.order, shards, prefetcher
-        )
+    reader, host = BucketReader(dataset, placement.keeps_triples, backend.threads), torch.device("cpu")
+    with ExitStack() as stack:
+        # Rows and merges share one channel, since two threads' NCCL calls could block each other.
+        exchange = stack.enter_context(open_channel(world, device))
+        loader: RoundLoader
+        if placement.order == BY_ROWS:
+            rows = RowShards(world, partitions, entities, parameters.entities, device, exchange, world.fork(host))
+            loader = RowLoader(config, reader, rows, stack.enter_context(open_channel(world, host)))
+        else:
+            offload = stack.enter_context(open_offload_store(placement.offload, device, config.memory.spill_dir))
+            slots = largest_group(partitions.count, placement.order)
+            shards = PartitionShards(world, partitions, entities, parameters.entities, device, slots, offload)
+            prefetcher = stack.enter_context(closing(Prefetcher(device)))
+            loader = PartitionLoader(config, reader, placement.order, shards, prefetcher)
+        replica = stack.enter_context(open_replica(world, exchange, parameters.relations, relations, device))
         yield Trainer(model, loader, replica, backend)

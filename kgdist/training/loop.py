@@ -19,16 +19,18 @@ TIMED_PHASES = ("training", "loading", "exchange", "actor", "waiting")
 
 
 class Loop:
-    """All workers call `run` together."""
+    """Trains epoch after epoch, and validates and saves as the settings say. All workers call `run` together."""
 
     def __init__(
-        self, trainer: Trainer, saver: Saver, stages: list[Stage], history: History, progress: Progress
+        self, trainer: Trainer, saver: Saver, stages: list[Stage], history: History, progress: Progress, copies: bool
     ) -> None:
+        """If it `copies`, a checkpoint holds training up only while the tables are copied in memory."""
         self._trainer, self._saver, self._progress = trainer, saver, progress
         self._stages, self._history = stages, history
         self._config, self._world, self._validator = trainer.config, trainer.world, Validator(trainer)
         self._validates = bool(self._config.validation.every and trainer.dataset.triples["valid"])
         self._chosen: str | None = None
+        self._copies, self._unpolled = copies, 0.0
 
     def run(self, epochs: Iterable[tuple[int, int]], start: Checkpoint | None) -> None:
         """Train these epochs, each given with its stage's index, unless the run stops early."""
@@ -69,14 +71,10 @@ class Loop:
 
         chosen = chosen_epoch(history, self._config.validation.metric, self._chosen)
         is_best = "valid" in record and chosen is record
-        if (
-            is_last
-            or is_best
-            or epoch % self._config.checkpoint.every == 0
-            or has_stopped_early(history, self._config.validation)
-        ):
+        every, is_final = self._config.checkpoint.every, is_last or has_stopped_early(history, self._config.validation)
+        if is_final or is_best or (epoch % every == 0 if every else self._saver.is_affordable()):
             self._chosen = epoch_name(chosen)
-            self._saver.save(epoch_name(record), self._files(), history, self._chosen)
+            self._save(epoch_name(record))
         self._saver.record(history)
         self._progress.end(record)
 
@@ -97,11 +95,7 @@ class Loop:
         record |= stage.model.metrics(self._trainer.replica.tables)
 
         def complete(reports: list[tuple[int, dict[str, float]]]) -> Epoch:
-            mean = {phase: fmean(seconds.get(phase, 0) for _, seconds in reports) for phase in TIMED_PHASES}
-            # The other workers wait while the leader talks to the actor.
-            actor = reports[0][1].get("actor", 0)
-            mean |= {"actor": actor, "waiting": max(0, mean["waiting"] + mean["actor"] - actor)}
-            split = {phase: round(seconds, 4) for phase, seconds in mean.items()}
+            split = {phase: round(fmean(seconds.get(phase, 0) for _, seconds in reports), 4) for phase in TIMED_PHASES}
             most = max(entities for entities, _ in reports)
             return record | {"seconds_in": split, "workers": world.size, "most_entities_in_a_worker": most}
 
@@ -109,19 +103,29 @@ class Loop:
 
     def _after_interval(self, record: Epoch, state: EpochState, began: float, queries: float) -> None:
         self._progress.advance(queries)
+        self._unpolled += queries / self._world.size
+        if self._unpolled < self._config.batch_size * self._config.merge_steps / 2:  # short rounds share a poll
+            return
+        self._unpolled = 0
         if self._saver.poll():
             self._trainer.require_finite(state.loss, record["epoch"])
             state.seconds = time.perf_counter() - began
-            position = EpochPosition(self._world.size, self._trainer.loader.order, state.round, state.interval)
-            name = f"{epoch_name(record)}-part-{self._saver.serial + 1}"
-            self._saver.save(name, self._files(state), self._history, self._chosen, position)
+            state.merge = merger.state() if (merger := self._trainer.replica.merger) else {}
+            self._save(f"{epoch_name(record)}-part-{self._saver.serial + 1}", state)
 
-    def _files(self, state: EpochState | None = None) -> Iterator[tuple[str, Tables]]:
-        """This worker's part of a checkpoint."""
-        self._trainer.shards.leave_source()  # the checkpoint that the run began with may be pruned after this one
-        for partition, tables in self._trainer.shards.held():
-            yield checkpoint.entity_file(partition), tables
-        if self._world.is_leader:
-            yield checkpoint.RELATIONS, self._trainer.replica.tables
-        if state:
-            yield checkpoint.worker_file(self._world.rank), state.tables()
+    def _save(self, name: str, state: EpochState | None = None) -> None:
+        """Start a checkpoint, which is from within an epoch if it has a state."""
+        self._saver.finish()  # first, so that there is never more than one copy
+        world, trainer = self._world, self._trainer
+        with world.phase("saving"):
+            entities, relations = trainer.shards.for_checkpoint(self._copies), trainer.replica.for_checkpoint()
+            progress = {checkpoint.worker_file(world.rank): state.tables()} if state else {}
+
+        def files() -> Iterator[tuple[str, Tables]]:
+            yield from ((checkpoint.entity_file(partition), tables) for partition, tables in entities)
+            yield from progress.items()
+            if world.is_leader:
+                yield checkpoint.RELATIONS, relations()
+
+        position = EpochPosition(world.size, trainer.loader.order, state.round, state.interval) if state else None
+        self._saver.save(name, files(), self._history, self._chosen, position, in_background=self._copies)

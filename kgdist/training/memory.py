@@ -13,15 +13,20 @@ from kgdist.kernels.spec import Formula
 from kgdist.models.base import Model
 from kgdist.models.parameters import Parameters
 from kgdist.runs.saver import BUFFER_BYTES
-from kgdist.sharding.entity_shards import WAVE
 from kgdist.sharding.offload import Place
-from kgdist.sharding.schedule import choose_order, largest_group, orders
+from kgdist.sharding.partition_schedule import choose_order, largest_group, orders
+from kgdist.sharding.partition_shards import WAVE
+from kgdist.sharding.row_schedule import round_count
+from kgdist.sharding.row_shards import SPARE
+from kgdist.tables import Schema
+from kgdist.training.row_loader import BY_ROWS
 
 MB = 2**20
 # Measured: Python with torch, Numba and Arrow loaded; Ray's client in the leader; Ray's own processes.
 PROGRAM, RAY_CLIENT, RAY = 450 * MB, 60 * MB, 600 * MB
 CUDA_LIBRARIES = 340 * MB  # measured: what a CUDA build of torch loads, even with no GPU
 CUDA_ON_HOST, CUDA_ON_DEVICE = 1500 * MB, 1000 * MB  # not measured
+PLANNING_BYTES = 100  # for each triple, while an epoch by rows is planned
 USABLE = 0.9  # of a machine's memory
 
 
@@ -47,9 +52,10 @@ class MemoryBudget(NamedTuple):
 class Placement(NamedTuple):
     """Where a worker keeps its entities and triples."""
 
-    order: int  # of the schedule's plane
+    order: int  # of the plane of partitions, or BY_ROWS
     offload: Place  # where partitions wait
     keeps_triples: bool  # decoded, in host memory
+    copies: bool = False  # whether a checkpoint is written from a copy of the tables in host memory
 
 
 class MemoryEstimate:
@@ -59,8 +65,10 @@ class MemoryEstimate:
         self.config, self.dataset, self.workers, self.on_gpu = model.whole_config, dataset, workers, on_gpu
         parameters = Parameters(model)
         self.relations = parameters.relations.size(dataset.relations * (1 + model.config.reciprocal))
+        self.trained_relations = self.relations * _trained_share(parameters.relations)
         self.entity = parameters.entities.size(1)
         self.partition, self.table = dataset.partitions.largest * self.entity, dataset.partitions.entities * self.entity
+        self.checkpoint = self.table + self.relations
         self.triple = 16 if dataset.is_weighted else 12
         self.triples = dataset.triples["train"] * self.triple
         self._model, self._components = model, parameters.relations.declared["weight"].values.shape[1]
@@ -69,14 +77,17 @@ class MemoryEstimate:
         """One worker's peak, by what it is for."""
         in_buffer, waiting = self._entities(placement)
         loading, resident = self._round(placement.order)
+        copy = placement.copies * (SPARE if placement.order == BY_ROWS else 1) * self.table / self.workers
         cuda = CUDA_ON_HOST if self.on_gpu else CUDA_LIBRARIES * bool(torch.version.cuda)
         return {
             "program": PROGRAM + RAY_CLIENT * (self.workers > 1) + cuda,
             "entities": waiting * (placement.offload == "host") + (0 if self.on_gpu else in_buffer),
-            "relations": self.relations * (4 if self.workers == 1 else 4 + 2 * self.workers),
-            "triples": self.triples * placement.keeps_triples + loading + (0 if self.on_gpu else resident),
+            "relations": self.relations * (4 if self.workers == 1 else 8),
+            "triples": self.kept_triples(placement) * placement.keeps_triples
+            + loading
+            + (0 if self.on_gpu else resident),
             "steps": 0 if self.on_gpu else self._steps(),
-            "checkpoints": min(self.table / self.workers, BUFFER_BYTES / 2) + 2 * self.partition,
+            "checkpoints": min(self.table / self.workers, BUFFER_BYTES / 2) + 2 * self.partition + copy,
         }
 
     def device(self, placement: Placement) -> dict[str, float]:
@@ -89,13 +100,22 @@ class MemoryEstimate:
             # With the offload store away from the device, one group is leaving and the next arriving.
             "entities": in_buffer
             + (waiting if placement.offload == "device" else 2 * in_buffer * (placement.order > 1)),
-            "relations": self.relations,
-            "triples": sum(self._round(placement.order)),
+            "relations": self.relations * (1 if self.workers == 1 else 5),
+            "triples": sum(self._round(placement.order)[placement.order == BY_ROWS :]),
             "steps": 6 * self._steps(),
         }
 
+    def kept_triples(self, placement: Placement) -> float:
+        """The decoded triples that a worker would keep: its share, or all."""
+        return self.triples / (self.workers if placement.order == BY_ROWS else 1)
+
     def _entities(self, placement: Placement) -> tuple[float, float]:
         """In the buffer or in transit, and in the offload store."""
+        if placement.order == BY_ROWS:  # the buffer, a round's rows leaving and arriving, and each entity's slot
+            used = min(
+                1, 2 * self.dataset.triples["train"] / round_count(self.workers) / self.dataset.partitions.entities
+            )
+            return (SPARE**2 + used) * self.table / self.workers + 4 * self.dataset.partitions.entities, 0
         group = largest_group(self.dataset.partitions.count, placement.order) * self.partition
         if placement.order == 1:
             return group, 0
@@ -105,6 +125,9 @@ class MemoryEstimate:
     def _round(self, order: int) -> tuple[float, float]:
         """The triples of the round that is being read and shuffled, and of the one that trains."""
         count = self.dataset.partitions.count
+        if order == BY_ROWS:  # there, two epochs' plans and the arrays that make one
+            own = self.dataset.triples["train"] / self.workers
+            return own * (3 * self.triple + PLANNING_BYTES), own / round_count(self.workers) * self.triple
         triples = self.dataset.triples["train"] * (largest_group(count, order) / count) ** 2
         facts = 24 * (self.config.negatives.kind == "filtered")
         return triples * (2 * self.triple + 12 + facts), triples * (self.triple + facts)
@@ -125,8 +148,20 @@ class MemoryEstimate:
         )
 
 
+def _trained_share(schema: Schema) -> float:
+    """Of the relation tables' bytes, if each relation has one live component."""
+    tables = schema.empty()
+    floats = sum(
+        tables[own].shape[1 + table.components :].numel()
+        for name, table in schema.declared.items()
+        if table.trained
+        for own in schema.with_state(name)
+    )
+    return 4 * floats / schema.size(1)
+
+
 def place(model: Model, dataset: Dataset, workers: int, budget: MemoryBudget) -> Placement:
-    """The fastest placement that fits. Partitions stay near if they can, and decoded triples are kept."""
+    """The fastest placement that fits. Several workers move rows if they can, and else whole partitions."""
     usage = MemoryEstimate(model, dataset, workers, on_gpu=budget.device > 0)
     memory, count = model.whole_config.memory, dataset.partitions.count
     cap = count if memory.entities_mb is None else int(memory.entities_mb * MB / usage.partition)
@@ -146,12 +181,19 @@ def place(model: Model, dataset: Dataset, workers: int, budget: MemoryBudget) ->
             and sum(usage.device(placement).values()) <= budget.device
         )
 
+    def with_extras(placement: Placement) -> Placement:
+        keeping = placement._replace(keeps_triples=usage.kept_triples(placement) <= memory.triples_mb * MB)
+        placement = keeping if fits(keeping) else placement
+        copying = placement._replace(copies=placement.offload != "disk" or placement.order == 1)
+        return copying if fits(copying) else placement
+
+    if workers > 1 and memory.entities_mb is None and fits(by_rows := Placement(BY_ROWS, "device", False)):
+        return with_extras(by_rows)
     offloads: list[Place] = ["device", "host", "disk"] if usage.on_gpu else ["host", "disk"]
     for offload in offloads[memory.entities_mb is not None :]:
         fitting = [largest_group(count, order) for order in allowed if fits(Placement(order, offload, False))]
         if order := choose_order(count, workers, max(fitting, default=0)):
-            keeps = usage.triples <= memory.triples_mb * MB and fits(Placement(order, offload, True))
-            return Placement(order, offload, keeps)
+            return with_extras(Placement(order, offload, False))
 
     least = Placement(tightest, "disk", False)
     where, parts, limit = ("memory", usage.host(least), budget.host)

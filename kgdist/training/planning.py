@@ -1,23 +1,30 @@
-"""`kgdist plan`: what a run will need, before anything starts."""
+"""`kgdist plan`: what a run will need, and how long its epochs take, before anything starts."""
 
 from collections.abc import Mapping
-from itertools import chain
-from math import ceil
+from contextlib import suppress
+from math import ceil, inf
 from typing import Any
 
-import numpy as np
 import torch
 
 from kgdist.data.dataset import Dataset
+from kgdist.errors import KgdistError
 from kgdist.isolation import torch_defaults
 from kgdist.models.base import Model
 from kgdist.models.registry import ModelChoice
-from kgdist.sharding.schedule import largest_group, plan_epoch
+from kgdist.sharding.partition_schedule import largest_group
 from kgdist.storage import Location
-from kgdist.training.memory import MB, RAY, USABLE, MemoryBudget, MemoryEstimate, Placement, place
+from kgdist.training.memory import MB, RAY, USABLE, MemoryBudget, MemoryEstimate, place
+from kgdist.training.row_loader import BY_ROWS
 from kgdist.training.settings import gather_settings, require_types, resolve_model
+from kgdist.training.timing import Degrees, Speeds, count_traffic, epoch_seconds
 
 KEPT_CHECKPOINTS = 4  # the best, the two latest and the one being written
+WORKER_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+HOST_WORKERS = 8  # unless the plan has several hosts, and so says otherwise
+# What is assumed of one worker. The CPU's figures are those of one core with the default model.
+CPU_QUERIES, CPU_LOCAL_BYTES = 1.5e5, 1e9
+GPU_QUERIES, GPU_LOCAL_BYTES = 1e7, 1e11  # not measured: the kernels' design goal, and NVLink
 
 
 @torch_defaults()
@@ -30,38 +37,53 @@ def plan(
     workers: int | None = None,
     hosts: int = 1,
     gpu_mb: float | None = None,
+    rate: float | None = None,
+    network_gbit: float = 10,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The schedule that `train` would pick, with its memory, disk and traffic in MB. It refuses as `train` would.
 
-    The workers are spread over `hosts` machines like this one. `gpu_mb` plans for GPUs of that size.
+    The workers are spread over `hosts` machines like this one. `gpu_mb` plans for GPUs of that size. The times assume
+    that one worker trains `rate` queries a second, and that each host has a link of `network_gbit` Gbit/s.
     """
+    for name, value in {"hosts": hosts, "gpu_mb": gpu_mb, "rate": rate, "network_gbit": network_gbit}.items():
+        if value is not None and not 0 < value < inf:
+            raise KgdistError(f"{name} must be a positive number, and is {value}.")
     named = {"model.name": model, "model.dim": dim, "workers": workers}
     dataset = Dataset(data)
     built = resolve_model(gather_settings(config, settings, named))
     require_types(built.whole_config, dataset)
     resolved = built.whole_config
-    count, local = resolved.workers, ceil(resolved.workers / max(hosts, 1))
+    count, local = resolved.workers, ceil(resolved.workers / hosts)
     has_gpus = resolved.device != "cpu" and torch.cuda.device_count() >= local
     budget = MemoryBudget.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
     budget = budget._replace(device=USABLE * gpu_mb * MB) if gpu_mb else budget
-    return estimate(built, dataset, count, budget)
+    queries, within = (GPU_QUERIES, GPU_LOCAL_BYTES) if budget.device else (CPU_QUERIES, CPU_LOCAL_BYTES)
+    speeds = Speeds(rate or queries, network_gbit * 1e9 / 8, within)
+    per_host = local if hosts > 1 else max(count, HOST_WORKERS)
+    return estimate(built, dataset, Degrees.of(dataset), count, budget, per_host, speeds)
 
 
-def estimate(model: Model, dataset: Dataset, workers: int, budget: MemoryBudget) -> dict[str, Any]:
-    """What `plan` returns, for workers with that much memory each."""
-    placement, usage = (
-        place(model, dataset, workers, budget),
-        MemoryEstimate(model, dataset, workers, budget.device > 0),
-    )
-    host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions
-    rounds, merges, traffic = _traffic(usage, placement)
+def estimate(
+    model: Model, dataset: Dataset, degrees: Degrees, workers: int, budget: MemoryBudget, per_host: int, speeds: Speeds
+) -> dict[str, Any]:
+    """What `plan` returns, for workers with that much memory each, of which a host takes up to `per_host`."""
+    seconds, traffics = {}, {}
+    placement = place(model, dataset, workers, budget)
+    for count in sorted({workers, *WORKER_COUNTS}):
+        with suppress(KgdistError):  # so few workers cannot hold the tables
+            usage, local = MemoryEstimate(model, dataset, count, budget.device > 0), min(count, per_host)
+            traffics[count] = count_traffic(usage, place(model, dataset, count, budget), degrees, local)
+            seconds[str(count)] = epoch_seconds(usage, traffics[count], degrees, local, speeds)
+    usage, traffic = MemoryEstimate(model, dataset, workers, budget.device > 0), traffics[workers]
+    host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions.count
     return {
         "workers": workers,
-        "rounds": rounds,
-        "merges": merges,
-        "partitions": partitions.count,
-        "resident_partitions": largest_group(partitions.count, placement.order),
+        "rounds": traffic.rounds,
+        "merges": traffic.merges,
+        "moves": "rows" if placement.order == BY_ROWS else "partitions",
+        "partitions": partitions,
+        "resident_partitions": largest_group(partitions, placement.order or workers),
         "waiting_on": placement.offload if placement.order > 1 else None,
         "worker_memory_mb": sum(host.values()) / MB,
         "worker_memory_parts_mb": _in_mb(host),
@@ -71,40 +93,22 @@ def estimate(model: Model, dataset: Dataset, workers: int, budget: MemoryBudget)
         "ray_memory_mb": (RAY + 2 * usage.relations) * (workers > 1) / MB,
         "disk_mb": _in_mb(
             {
-                "checkpoint": usage.table + usage.relations,
-                "run": KEPT_CHECKPOINTS * (usage.table + usage.relations),
+                "checkpoint": usage.checkpoint,
+                "run": KEPT_CHECKPOINTS * usage.checkpoint,
                 "spill_per_worker": usage.table / workers * (placement.offload == "disk" and placement.order > 1),
             }
         ),
-        "traffic_per_epoch_mb": _in_mb(traffic),
+        "traffic_per_epoch_mb": _in_mb(
+            {
+                "between_workers": traffic.entities + traffic.planning,
+                "from_offload": traffic.from_offload,
+                "triples": traffic.triples,
+                "relations": traffic.relations,
+            }
+        ),
+        "epoch_seconds": seconds,
+        "assumed": {"rate": speeds.queries, "network_gbit": speeds.network * 8 / 1e9, "workers_per_host": per_host},
     }
-
-
-def _traffic(usage: MemoryEstimate, placement: Placement) -> tuple[int, int, dict[str, float]]:
-    """An epoch's rounds and merges, and its bytes over all workers, counted on the schedule of a second epoch."""
-    dataset, config, workers, rng = usage.dataset, usage.config, usage.workers, np.random.default_rng(0)
-    first, second = (plan_epoch(dataset.partitions.count, workers, placement.order, rng) for _ in range(2))
-    owner, resident = dict[int, int](), dict[int, int]()
-    sent = fetched = read = merges = 0
-    for number, round_ in enumerate(chain(first, second)):
-        wanted = {partition: worker for worker, group in enumerate(round_) for partition in group.partitions}
-        if number >= len(first):
-            sent += sum(owner[p] != worker for p, worker in wanted.items())
-            fetched += sum(resident.get(p) != worker for p, worker in wanted.items())
-            read += sum(int(group.sizes(dataset.bucket_sizes).sum()) for group in round_)
-            longest = max(group.count(dataset.bucket_sizes) for group in round_)
-            merges += ceil(longest / (config.batch_size * config.merge_steps))
-        owner, resident = owner | wanted, wanted
-    return (
-        len(second),
-        merges,
-        {
-            "between_workers": sent * usage.partition,
-            "from_offload": fetched * usage.partition,
-            "triples": 0 if placement.keeps_triples else read * usage.triple,
-            "relations_at_most": 2 * merges * workers * usage.relations * (workers > 1),
-        },
-    )
 
 
 def _in_mb(sizes: Mapping[str, float]) -> dict[str, float]:

@@ -1,19 +1,17 @@
 """A worker's material for one round, from the dataset's files to its device."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kgdist.config import NegativesConfig
-from kgdist.data.buckets import BucketReader
-from kgdist.data.dataset import HEAD, TAIL, Dataset
+from kgdist.data.dataset import Dataset
 from kgdist.errors import KgdistError
 from kgdist.kernels.cpu.membership import TripleSet
-from kgdist.sharding.entity_shards import Layout
-from kgdist.sharding.prefetcher import upload
-from kgdist.sharding.schedule import Group
+from kgdist.sharding.entity_shards import EntityShards
 from kgdist.training.generator import DeviceGenerator
 
 
@@ -49,59 +47,52 @@ class RoundData(NamedTuple):
         return [self._replace(triples=triples, weights=own) for triples, own in parts]
 
 
-class StoredRound(NamedTuple):
-    """A round's material in its stored order."""
+class ScheduledRound(NamedTuple):
+    """A round's place in the run, and how many triples each worker trains in it."""
 
-    rows: Tensor  # see `BucketReader.read`
-    pool: NegativePool
-    facts: TripleSet | None
-
-    def shuffled(self, generator: DeviceGenerator) -> RoundData:
-        """The round as it is trained, with its triples in a random order."""
-        rows = generator.shuffled(self.rows)
-        weights = rows[:, 3].contiguous().view(torch.float32) if rows.shape[1] > 3 else None
-        return RoundData(rows[:, :3], weights, self.pool, self.facts)
+    stage: int
+    epoch: int
+    number: int
+    sizes: list[int]
 
 
-def load_round(
-    reader: BucketReader, negatives: NegativesConfig, group: Group, layout: Layout, device: torch.device
-) -> StoredRound:
-    """Read a group's triples, and turn their entities into rows of a buffer that has this layout."""
-    dataset = reader.dataset
-    partitions, sizes = dataset.partitions, group.sizes(dataset.bucket_sizes)
-    first_rows = np.array([layout[partition] for partition in group.partitions], dtype=np.int64) * partitions.largest
-    shifts = (first_rows - partitions.starts[list(group.partitions)]).astype(np.int32)
+class RoundLoader(Protocol):
+    """Gives a worker each round's triples, with their entities in the buffer of its `shards`."""
 
-    rows = upload(torch.from_numpy(reader.read(group.partitions)), device)
-    lengths = torch.from_numpy(sizes.ravel()).to(device)
-    for column, by_bucket in ((HEAD, shifts.repeat(len(shifts))), (TAIL, np.tile(shifts, len(shifts)))):
-        if by_bucket.any():
-            rows[:, column] += torch.from_numpy(by_bucket).to(device).repeat_interleave(lengths, output_size=len(rows))
-    buffer_rows = int(first_rows.max(initial=0)) + partitions.largest
-    # The kernels check no bounds. A weight's bits are never negative either.
-    limits = rows.new_tensor([buffer_rows, dataset.relations, buffer_rows])
+    dataset: Dataset
+    order: int  # tells schedules of one number of workers apart, in a checkpoint
+
+    @property
+    def shards(self) -> EntityShards:
+        """The worker's entities."""
+
+    def rounds(
+        self, stage: int, epoch: int, first: int = 0, is_last: bool = False
+    ) -> Iterator[tuple[ScheduledRound, RoundData]]:
+        """An epoch's rounds from the `first` on. Unless it `is_last`, the next epoch follows. All workers call this."""
+
+    def prefetch(self, share: Fraction) -> None:
+        """Start to fetch the next round's entities, up to that share. All workers call this before each interval."""
+
+
+def split_weights(rows: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The triples [n, 3] and any weights [n], from the form of `BucketReader.read`."""
+    return rows[:, :3], rows[:, 3].contiguous().view(torch.float32) if rows.shape[1] > 3 else None
+
+
+def require_within(rows: Tensor, entities: int, dataset: Dataset) -> None:
+    """The kernels check no bounds. A weight's bits are never negative either."""
+    limits = rows.new_tensor([entities, dataset.relations, entities])
     if len(rows) and (rows.min() < 0 or (rows[:, :3].amax(0) >= limits).any()):
         raise KgdistError(f"The triples of {dataset.folder} do not match its index. Import it again.")
 
-    facts = TripleSet(rows[:, :3].contiguous().cpu().numpy()) if negatives.kind == "filtered" else None
-    if group.shares > 1:
-        trained = np.flatnonzero(group.trains(dataset.bucket_sizes))
-        rows = rows.index_select(0, upload(torch.from_numpy(trained), device))
-    return StoredRound(rows, _pool(dataset, group, first_rows, negatives.by_type, device), facts)
 
-
-def _pool(dataset: Dataset, group: Group, first_rows: np.ndarray, by_type: bool, device: torch.device) -> NegativePool:
-    partitions, none = dataset.partitions, torch.empty(0, dtype=torch.int32, device=device)
-    members = zip(group.partitions, first_rows.tolist(), strict=True)
-    rows = torch.cat(
-        [
-            none,
-            *(torch.arange(first, first + partitions.size(p), dtype=none.dtype, device=device) for p, first in members),
-        ]
+def negative_pool(rows: Tensor, types: np.ndarray | None) -> NegativePool:
+    """The pool of some rows of the buffer, given their entities' types if negatives go by type."""
+    if types is None or not len(rows):
+        return NegativePool(rows, rows[:0])
+    kinds, order = torch.from_numpy(types).to(rows.device).sort(stable=True)
+    by_row = kinds.new_zeros(int(rows.max()) + 1).index_put_((rows[order],), kinds)
+    return NegativePool(
+        rows[order], torch.searchsorted(kinds, torch.arange(int(kinds[-1]) + 2, device=rows.device)), by_row
     )
-    if not by_type or not len(rows):
-        return NegativePool(rows, none)
-    own = np.concatenate([dataset.entity_types[slice(*partitions.starts[p : p + 2])] for p in group.partitions])
-    kinds, order = torch.from_numpy(own).to(device).sort(stable=True)
-    types = kinds.new_zeros(int(rows.max()) + 1).index_put_((rows[order],), kinds)
-    return NegativePool(rows[order], torch.searchsorted(kinds, torch.arange(int(kinds[-1]) + 2, device=device)), types)

@@ -1,9 +1,9 @@
-"""One worker's epoch: rounds of resident partitions, each cut into intervals between merges of the relations."""
+"""One worker's epoch: rounds of triples, each cut into intervals between merges of the relations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import partial
-from itertools import chain
 from math import ceil
 from typing import NamedTuple
 
@@ -21,10 +21,11 @@ from kgdist.randomness import Purpose, stream
 from kgdist.sharding.relation_replica import RelationReplica
 from kgdist.training.components import draw_sample, relation_statistics, route
 from kgdist.training.generator import DeviceGenerator
-from kgdist.training.round_data import RoundData
-from kgdist.training.round_loader import RoundLoader, ScheduledRound
+from kgdist.training.round_data import RoundData, RoundLoader, ScheduledRound
 from kgdist.training.sampling import Sampler
 from kgdist.training.step_config import step_config
+
+MERGE = "merge/"  # before the names of a merge's tensors, in a checkpoint
 
 
 class Diverged(KgdistError):
@@ -41,21 +42,26 @@ class EpochState:
     queries: int = 0
     seconds: float = 0.0  # before it was resumed
     samples: list[Sample] = field(default_factory=list)
+    merge: Tables = field(default_factory=dict)  # see `RelationMerger.state`
 
     def tables(self) -> Tables:
         """The totals and samples, to be stored in a checkpoint."""
         totals = torch.tensor([self.loss, self.queries, self.seconds], dtype=torch.float64)
         columns = zip(Sample._fields, zip(*self.samples, strict=True), strict=False)
-        return {"totals": totals} | {
-            name: torch.from_numpy(np.concatenate(parts)).contiguous() for name, parts in columns
-        }
+        merge = {MERGE + key: table.cpu() for key, table in self.merge.items()}
+        return (
+            {"totals": totals}
+            | merge
+            | {name: torch.from_numpy(np.concatenate(parts)).contiguous() for name, parts in columns}
+        )
 
     @classmethod
     def from_tables(cls, round_: int, interval: int, tables: Tables) -> "EpochState":
         """The state at a place in the epoch, from what `tables` gave."""
         loss, queries, seconds = tables.pop("totals").tolist()
+        merge = {key.removeprefix(MERGE): tables.pop(key) for key in list(tables) if key.startswith(MERGE)}
         samples = [Sample(**{name: table.numpy() for name, table in tables.items()})] if tables else []
-        return cls(round_, interval, loss, int(queries), seconds, samples)
+        return cls(round_, interval, loss, int(queries), seconds, samples, merge)
 
 
 class Trainer:
@@ -73,7 +79,7 @@ class Trainer:
     def revise(self, model: Model, stage: int, rule: Rule) -> None:
         """Apply a rule to the components outside an epoch, which takes a pass over the graph."""
         samples = [own for round_ in self.loader.rounds(stage, 0, is_last=True) for own in self._sample(model, *round_)]
-        self.replica.revise(rule, samples, self._random(Purpose.BIRTHS, stage, 0))
+        self.replica.revise(rule, samples, self._statistics.triples, self._random(Purpose.BIRTHS, stage, 0))
 
     @one_thread()
     def train_epoch(
@@ -94,10 +100,13 @@ class Trainer:
         irreflexive = irreflexive.to(self.backend.device)
         if model not in self._kernels:
             self._kernels[model] = self.backend.select(model.training_formula, step)
+        if self.replica.merger and state.merge:
+            self.replica.merger.resume(step.relations, state.merge)
         for scheduled, resident in self.loader.rounds(stage, epoch, state.round, is_last):
-            sizes = [group.count(self.dataset.bucket_sizes) for group in scheduled.round]
-            intervals = ceil(max(sizes) / (self.config.batch_size * self.config.merge_steps))
+            intervals = ceil(max(scheduled.sizes) / (self.config.batch_size * self.config.merge_steps))
             for interval in resident.intervals(intervals)[state.interval :] if intervals else []:
+                self.replica.send()  # only now, so that it does not hold up the rows that this round waits for
+                self.loader.prefetch(Fraction(state.interval + 1, intervals))
                 if len(interval.triples):
                     rng = self._random(Purpose.NEGATIVES, *scheduled[:3], self.world.rank, state.interval)
                     self._train_interval(
@@ -105,21 +114,23 @@ class Trainer:
                     )
                 self.replica.merge(step.relations)
                 state.interval += 1
-                after_interval(sum(sizes) * self.config.negatives.sides / intervals)
+                after_interval(sum(scheduled.sizes) * self.config.negatives.sides / intervals)
             if rule:
                 state.samples += self._sample(model, scheduled, resident)
             state.round, state.interval = scheduled.number + 1, 0
 
+        self.replica.finish(step.relations)
         loss, queries = self.world.all_reduce(torch.tensor([state.loss, state.queries], dtype=torch.float64)).tolist()
         self.require_finite(loss, epoch)
         if rule:
-            self.replica.revise(rule, state.samples, self._random(Purpose.BIRTHS, stage, epoch))
+            self.replica.revise(
+                rule, state.samples, self._statistics.triples, self._random(Purpose.BIRTHS, stage, epoch)
+            )
         return loss, int(queries)
 
     def require_finite(self, loss: float, epoch: int) -> None:
         """The loss does not show what the last step did, so the parameters are checked too."""
-        parts = chain([self.replica.tables], (tables for _, tables in self.shards.held()))
-        total = loss + sum(table.sum().item() for tables in parts for table in tables.values())
+        total = loss + self.shards.total() + sum(table.sum().item() for table in self.replica.tables.values())
         if not self.world.all_reduce(torch.tensor(total, dtype=torch.float64)).isfinite():
             raise Diverged(
                 f"Training diverged in epoch {epoch}: the loss or the parameters are NaN or infinite. "

@@ -1,5 +1,7 @@
 """Sparse updates of a table."""
 
+from math import inf
+
 from torch import Tensor
 
 from kgdist.kernels.spec import NONE, Tables, UpdateRule
@@ -27,7 +29,12 @@ def update(tables: Tables, name: str, rows: Tensor, row_gradients: Tensor, rule:
     moved = table[distinct] - rule.rate * rule.optimizer.direction(gradients, state)
     for key, whole in whole_state.items():
         whole[distinct] = state[key]
+    table[distinct] = constrained(rule, moved)
 
-    norms = moved.norm(dim=-1, keepdim=True).clamp_min(1e-30)
-    moved = moved * (norms.clamp_max(rule.max_norm) / norms)
-    table[distinct] = rule.constraint(moved) if rule.constraint else moved
+
+def constrained(rule: UpdateRule, rows: Tensor) -> Tensor:
+    """Rows [n, width] after the rule's limit on their length, and its constraint."""
+    if rule.max_norm < inf:
+        norms = rows.norm(dim=-1, keepdim=True).clamp_min(1e-30)
+        rows = rows * (norms.clamp_max(rule.max_norm) / norms)
+    return rule.constraint(rows) if rule.constraint else rows

@@ -26,7 +26,7 @@ class CTransR(MixtureModel, TransR):
     defaults: ClassVar[Settings] = {"validation.limit": 1000}
     uses = (*TransR.uses, "model.max_components", "model.clustering", "model.alpha")
     in_formula = ("score",)
-    revised_on = "anchor"
+    revised_on, centre_sign = "anchor", -1
 
     @property
     def formula(self) -> Formula:

@@ -1,4 +1,4 @@
-"""The components of a relation, and the samples of triples by which the store revises them.
+"""The components of a relation, and the samples of triples by which they are revised.
 
 A rule is a function (Components, Sample, random generator) that changes one relation's components in place.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgdist.arrays import groups
+from kgdist.arrays import NONE, groups
 
 Arrays = dict[str, np.ndarray]
 
@@ -49,13 +49,12 @@ class Components:
         return bool(self.weight.all())
 
     def add(self, parent: int, weight: float) -> int:
-        """A copy of `parent`, with its optimiser state and a new id, in the first free place."""
+        """A copy of `parent`, with its optimiser state, in the first free place."""
         child = int(self.weight.argmin())
         self.weight[child] = weight
         for name in self._inherited:
             self.tables[name][self.row, child] = self.tables[name][self.row, parent]
-        self.tables["births"][self.row] += 1
-        self.tables["component_id"][self.row, child] = self.tables["births"][self.row]
+        self.tables["component_id"][self.row, child] = NONE  # the store numbers it
         return child
 
     def reweigh(self, sample: Sample, smallest: float) -> None:
@@ -70,14 +69,12 @@ Rule = Callable[[Components, Sample, np.random.Generator], None]
 
 def apply_rule(
     rule: Rule, tables: Arrays, sample: Sample, rng: np.random.Generator, inherited: Sequence[str], frozen: np.ndarray
-) -> np.ndarray:
+) -> None:
     """Give the rule each relation that is not `frozen` [R], with its part of the sample, shuffled.
 
-    Returns the relations in the sample. See `Components` for `inherited`.
+    See `Components` for `inherited`.
     """
     order = rng.permutation(len(sample.relation))
-    members = dict(groups(sample.relation[order]))
-    for relation, own in members.items():
+    for relation, own in groups(sample.relation[order]):
         if not frozen[relation]:
             rule(Components(tables, relation, inherited), sample.take(order[own]), rng)
-    return np.array(list(members), dtype=np.int64)

@@ -55,6 +55,7 @@ class TransG(MixtureModel):
         for key in ("distance", "max_components", "form", "birth_interval", "concentration", "weights", "variances")
     )
     in_formula = ("score", "extra_margin")  # in the settings for which `training_formula` gives the formula
+    centre_sign = 1
 
     @classmethod
     def defaults_for(cls, settings: Settings) -> Settings:

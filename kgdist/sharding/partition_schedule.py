@@ -1,4 +1,4 @@
-"""Which worker holds which partitions, round by round.
+"""Which worker holds which partitions, round by round, when whole partitions move.
 
 Each epoch deals the partitions to the q x q points of an affine plane (see `affine_plane`), called cells. A worker
 holds the cells of one line at a time. Two cells meet once, and then train all buckets between them. A cell
