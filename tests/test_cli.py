@@ -11,6 +11,7 @@ from kgdist.cli.options import MODEL_HELP
 from kgdist.models import MODELS
 
 
+@pytest.mark.slow
 def test_import_train_evaluate_and_components(tmp_path):
     splits = graphs.split(graphs.grid(8))
     for name, triples in splits.items():

@@ -104,7 +104,7 @@ def test_components_are_born_and_weights_and_variances_learned(form, norm, grid,
     assert 0.05 <= entities["variance"].min() < entities["variance"].max() <= 5
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_default_transg_finds_planted_meanings(workers, tmp_path):
     meanings = graphs.planted()
     data = graphs.import_splits({"train": list(meanings)}, tmp_path / "data")

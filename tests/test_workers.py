@@ -28,7 +28,7 @@ OPTIONS = (
 )
 EPOCHS = 12
 # One model for each way that relation tables are merged.
-EFFORT = {"ctransr": ()} | dict.fromkeys(("sme", "transh", "rotate"), pytest.mark.slow)
+EFFORT = dict.fromkeys(("ctransr", "sme", "transh", "rotate"), pytest.mark.slow)
 
 
 @pytest.fixture
@@ -70,6 +70,7 @@ def test_two_workers_learn_and_neither_holds_every_entity(unbroken, grid):
     assert kgdist.evaluate(unbroken)["filtered"]["hits_at_10"] > 0.5  # chance is 0.07
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_named_and_torchrun_resumes_to_the_same_bits(endless, unbroken, grid, tmp_path):
     family = wait_for_an_epoch(endless)
     workers = psutil.Process(endless.pid).children()
@@ -150,6 +151,7 @@ def test_idle_workers_finish(tmp_path):
     assert [epoch["queries"] for epoch in result["history"]] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_divergence_on_two_workers_is_one_message(grid, tmp_path):
     settings = ("--set", "optimizer={name: sgd, learning_rate: 1.0e+30}", "--set", "batch_size=10")
     done = graphs.cli("train", "--data", grid, "--out", tmp_path, "--model", "distmult", "--workers", 2, *settings)
