@@ -71,7 +71,8 @@ def check_kernels(device: torch.device) -> bool:
     print_header("Comparator", "Projection", "Loss", "Components", "Error in training", "Ranks that differ")
     errors = []
     for formula, loss, components, dim in cases:
-        kernels, config = TritonKernels(formula, "tf32"), agreement.step_config(LOSSES[loss](0.7), (0.1, 0.1, 0.1))
+        kernels, config = TritonKernels(formula, "float16"), agreement.step_config(LOSSES[loss](0.7), (0.1, 0.1, 0.1))
+        kernels.rounds_projections = False
         errors.append(agreement.training_error(kernels, formula, config, (21, 70, components, dim), str(device)))
         errors.append(agreement.ranking_error(kernels, formula, components, dim, str(device)))
         print_row(
@@ -143,7 +144,7 @@ def time_workload(work: Workload, device: torch.device, card: str) -> None:
     print_header("Model", "Autograd", "torch.compile", "kgdist", "Ratio", "Of arithmetic limit", "Of memory limit")
     limits = next((limit for name, limit in LIMITS.items() if name in card), None)
     for name, components in COMPONENTS.items():
-        rate = triples_per_second(work, name, partial(TritonKernels, precision="tf32"), work.steps, entities)
+        rate = triples_per_second(work, name, partial(TritonKernels, precision="float16"), work.steps, entities)
         torch.set_float32_matmul_precision("high")
         baselines = [
             triples_per_second(work, name, partial(Autograd, compiled=compiled), work.baseline_steps, entities)

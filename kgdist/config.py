@@ -16,7 +16,7 @@ IF_USED = "if_used."  # before a key, makes it count only for the models that us
 OPTIONAL_SETTINGS = (
     *("model.distance", "model.pretrain_epochs", "model.max_components", "model.form", "model.birth_interval"),
     *("model.concentration", "model.weights", "model.variances", "model.clustering", "model.alpha", "model.slices"),
-    *("model.similarity", "penalty.constraints", "loss.temperature", "optimizer.matrix_scale"),
+    *("model.similarity", "model.scales", "penalty.constraints", "loss.temperature", "optimizer.matrix_scale"),
 )
 
 
@@ -49,6 +49,7 @@ class ModelConfig(Section):
     weights: Literal["counts", "gradient"] = Field("counts", description="TransG: how the weights are learned.")
     variances: Literal["fixed", "learned"] = Field("fixed", description="TransG: the entities' variances.")
     clustering: Literal["clouds", "affinity"] = Field("clouds", description="CTransR: how offsets are clustered.")
+    scales: bool = Field(False, description="TransG: each component also scales the head, element by element.")
     alpha: float = Field(0.01, ge=0, description="CTransR: the weight of a cluster's distance from its relation.")
     slices: int = Field(4, gt=0, le=2**16, description="SLM and NTN: hidden units.")
     similarity: Literal["kl", "likelihood"] = Field("kl", description="KG2E: how two Gaussians are compared.")
@@ -98,6 +99,7 @@ class OptimizerConfig(Section):
         1.0, gt=0, le=1, description="Multiplies the rate at each epoch of a stage after `decay_after`."
     )
     decay_after: int = Field(10, ge=0, le=MOST, description="Epochs at the full rate.")
+    floor: float = Field(0.0, ge=0, le=1, description="The share of the rate below which it does not fall.")
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
     matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 
@@ -181,7 +183,9 @@ class Config(Section):
     kernels: Literal["auto", "reference", "triton"] = Field(
         "auto", description="`auto` is Numba on a CPU and Triton on a GPU; `reference` is plain torch."
     )
-    precision: Literal["tf32", "float32"] = Field("tf32", description="Of a GPU's matrix products in training.")
+    precision: Literal["float16", "tf32", "float32"] = Field(
+        "float16", description="Of a GPU's matrix products in training."
+    )
     timeout: float = Field(
         600, gt=0, le=10**7, description="Seconds that a worker waits for the others or for the actor."
     )

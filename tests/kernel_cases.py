@@ -23,7 +23,7 @@ def formula_of(operator, comparator, projection):
 def assert_steps_equal_autograd(kernels, formula, loss, case, device="cpu"):
     """Under SGD, equal tables after the steps mean equal gradients."""
     dim, size, negatives, components = SHAPES[case]
-    rng = np.random.default_rng([formula.comparator, formula.projection, loss.fused, case])
+    rng = np.random.default_rng([formula.comparator, formula.projection, loss.fused, case, 1])
     optimizer, max_norm = OPTIMIZERS["adagrad" if case > 2 else "sgd"](), float(rng.choice([1.1, np.inf]))
     config = step_config(loss(0.7, 1.3), (0.05, 0.03, 0.02), optimizer, max_norm)._replace(
         penalty=Penalty(case % 2),
@@ -31,7 +31,7 @@ def assert_steps_equal_autograd(kernels, formula, loss, case, device="cpu"):
         projection_weight=0.1 * (case % 2 and formula.table == "vector"),
         tie_weight=0.2 * (case > 0 and formula.table == "vector"),
     )
-    tables = random_tables(rng, dim, components)
+    tables = random_tables(rng, dim, components, formula.operator)
     for own in tables:
         own[FROZEN] = (torch.arange(len(own["vector"])) % 7 == 0).byte()
     chunks = random_chunks(rng, 5, size, negatives, formula.is_projected, components)

@@ -37,7 +37,10 @@ def test_steps_equal_autograd(operator, comparator, projection, loss):
 def test_threads_do_not_change_a_bit(formula, loss, threads, seed):
     rng = np.random.default_rng(seed)
     config = step_config(loss(1.0), (0.1, 0.1, 0.01))._replace(penalty=Penalty.N3, penalty_weight=0.01)
-    tables, chunks = random_tables(rng, 24, 2), random_chunks(rng, 50, 20, 30, formula.is_projected, 2)
+    tables, chunks = (
+        random_tables(rng, 24, 2, formula.operator),
+        random_chunks(rng, 50, 20, 30, formula.is_projected, 2),
+    )
     one, many = (trained(CpuKernels(formula, count), config, tables, chunks, 4) for count in (1, threads))
     torch.testing.assert_close(one, many, rtol=0, atol=0)
 
@@ -45,7 +48,7 @@ def test_threads_do_not_change_a_bit(formula, loss, threads, seed):
 @given(formulas, st.integers(1, 3), st.integers(1, 150), st.integers(1, 700), st.integers(0, 2**32))
 def test_ranking_equals_the_reference(formula, components, count, candidates, seed):
     rng = np.random.default_rng(seed)
-    entities, relations = random_tables(rng, 10, components)
+    entities, relations = random_tables(rng, 10, components, formula.operator)
     table = entities["vector"][rng.integers(ENTITIES, size=candidates)]  # repeated rows make exact ties
     relation = torch.tensor(np.sort(rng.integers(RELATIONS, size=count)))
     side = torch.tensor(rng.choice([-1.0, 1.0], size=count), dtype=torch.float32)

@@ -139,8 +139,11 @@ def test_a_fused_models_penalty_and_score_count(small_grid, tmp_path):
         def score(self, h, r, t):
             return super().score(h, r, t) + 50
 
+    settings = {"negatives.chunk_size": 1}  # no chunk is short, so all have as many negatives
     plain, taxed, _ = (
-        kgdist.train(data=small_grid, out=tmp_path / kind.name, model=kind, epochs=1)["history"][0]["loss"]
+        kgdist.train(data=small_grid, out=tmp_path / kind.name, model=kind, epochs=1, settings=settings)["history"][0][
+            "loss"
+        ]
         for kind in (TransE, Taxed, Shifted)
     )
     assert taxed == pytest.approx(plain + 100, abs=0.5)
@@ -204,9 +207,7 @@ def test_a_warm_start_with_another_optimiser_takes_that_ones_rate(small_grid, tm
 
 def test_negative_relations_leave_routing_on(small_grid, tmp_path, monkeypatch):
     routed, chunk_loss = [], step._chunk_loss
-    monkeypatch.setattr(
-        step, "_chunk_loss", lambda *args: (routed.append(args[-1].component[0] >= 0), chunk_loss(*args))[1]
-    )
+    monkeypatch.setattr(step, "_chunk_loss", lambda *args: (routed.append(args[2].is_routed), chunk_loss(*args))[1])
 
     class Guided(MODELS["transg"]):
         def routed(self, relations):

@@ -101,6 +101,6 @@ def test_a_typed_negative_has_the_type_of_its_answer_and_weights_follow_their_tr
     )
     real = chunks.known != NONE
     negatives = chunks.negatives[:, None] if kind == "shared" else chunks.own_negative[..., None]
-    assert (negatives % 3 == chunks.answer[..., None] % 3)[real].all()
+    assert ((negatives % 3 == chunks.answer[..., None] % 3) | (negatives == NONE))[real].all()
     assert len(negatives.unique()) > 25
     assert (chunks.weight == chunks.known + chunks.relation + chunks.answer)[real].all()

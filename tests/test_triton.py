@@ -16,8 +16,12 @@ from kernel_cases import FUSED_LOSSES, SHAPES, assert_steps_equal_autograd, form
 
 import kgdist
 from benchmarks.autograd import Autograd
+from kgdist import devices
+from kgdist.distributed.process_group import ProcessGroup
 from kgdist.kernels import agreement
+from kgdist.kernels.backend import Backend
 from kgdist.kernels.operators import complex_multiply, multiply, rotate, translate
+from kgdist.kernels.reference import ReferenceKernels
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Projection
 from kgdist.losses.softmax import Softmax
 from kgdist.sharding.offload import AsyncOffloadStore, HostOffloadStore
@@ -110,16 +114,20 @@ def test_kernels_that_disagree_stop_the_run(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.exhaustive), 90])
+@pytest.mark.parametrize("capability", [75, 80, pytest.param(86, marks=pytest.mark.exhaustive), 90, 100])
 def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
+    from compile_triton import SHARED_BYTES
+
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(capability)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     built = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {kernel["name"] for kernel in built} == {"forward_kernel", "backward_kernel", "update_kernel", "rank_kernel"}
-    assert max(kernel["shared"] for kernel in built) <= 99 * 1024  # the least of any card since Ampere
-    assert all(kernel["tensor_cores"] == (kernel.get("PRECISION") == "tf32") for kernel in built)
+    assert {kernel["name"] for kernel in built} == {
+        f"{k}_kernel" for k in ("pack", "forward", "backward", "update", "rank")
+    }
+    assert max(kernel["shared"] for kernel in built) <= SHARED_BYTES[capability]
+    assert capability < 80 or all(kernel["tensor_cores"] == (kernel.get("PRECISION") == "tf32") for kernel in built)
 
 
 @pytest.mark.slow
@@ -130,6 +138,46 @@ def test_the_gpu_benchmark_runs_without_ray_and_duckdb(grid):
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("| transg |") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(DEVICE == "cuda", reason="there is a real GPU")
+def test_training_and_ranking_on_a_stand_in_device_rarely_wait_or_launch(grid, tmp_path):
+    command = [sys.executable, Path(__file__).with_name("stand_in.py"), grid, tmp_path, "transg", "ctransr", "sme"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    transg, ctransr, sme = map(json.loads, done.stdout.splitlines())
+    for model in (transg, ctransr, sme):
+        assert model["mrr"][1] == pytest.approx(model["mrr"][0], abs=1e-3)
+        assert model["mrr"][1] > 0.1  # chance is 0.04
+        assert max(interval["waits"] for interval in model["intervals"]) <= 3  # in all of its 14 or more steps
+        assert model["rankings"][-1]["waits"] <= 60  # for 80 queries
+    assert ctransr["recorded"] <= 200
+    for model in (transg, ctransr):
+        replayed = [interval for interval in model["intervals"] if "recordings" not in interval]
+        assert replayed
+        assert max(interval["launches"] for interval in replayed) <= 2 * 15 + 25  # a copy and a replay for each step
+    assert sme["intervals"][-1]["launches"] <= 14 * 400
+
+
+def test_a_gpu_that_torch_cannot_use_is_passed_over_or_named(monkeypatch):
+    def refuse(index):
+        raise RuntimeError("no kernel image is available\nCompile with...")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "open_gpu", refuse)
+    assert ProcessGroup().device("auto").type == "cpu"
+    with pytest.raises(kgdist.KgdistError, match=r"cannot use the GPU of worker 0: no kernel image is available$"):
+        ProcessGroup().device("cuda")
+
+
+def test_without_a_c_compiler_a_gpu_trains_in_plain_torch(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr(devices, "triton_problem", lambda: "Failed to find C compiler.")
+    formula, device = Formula(translate, Comparator.L2), torch.device("cuda")
+    assert isinstance(Backend(device, 1).select(formula), ReferenceKernels)
+    with pytest.raises(kgdist.KgdistError, match="C compiler"):
+        Backend(device, 1, "triton").select(formula)
 
 
 def test_the_benchmarks_baseline_takes_the_same_steps():

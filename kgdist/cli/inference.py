@@ -11,6 +11,7 @@ from kgdist.cli import printing
 from kgdist.cli.options import (
     AsJson,
     Columns,
+    Device,
     Header,
     OfType,
     OtherData,
@@ -37,11 +38,14 @@ def evaluate(
     ] = None,
     by: Annotated[Breakdown | None, Option(help="Also print the metrics of each of these.")] = None,
     workers: Workers = 1,
+    device: Device = None,
     model: OwnModel = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank held-out triples against all entities."""
-    result = kgdist.evaluate(run, data=data, split=split, limit=limit, typed=typed, workers=workers, model=model)
+    result = kgdist.evaluate(
+        run, data=data, split=split, limit=limit, typed=typed, workers=workers, device=device, model=model
+    )
     printing.show(result, as_json, partial(printing.evaluate_lines, by=by))
 
 
@@ -59,10 +63,17 @@ def components(
 
 @app.command()
 def classify(
-    run: Run, data: OtherData = None, workers: Workers = 1, model: OwnModel = None, as_json: AsJson = False
+    run: Run,
+    data: OtherData = None,
+    workers: Workers = 1,
+    device: Device = None,
+    model: OwnModel = None,
+    as_json: AsJson = False,
 ) -> None:
     """Tell true test triples from false ones, by thresholds fitted on valid."""
-    printing.show(kgdist.classify(run, data=data, workers=workers, model=model), as_json, printing.classify_lines)
+    printing.show(
+        kgdist.classify(run, data=data, workers=workers, device=device, model=model), as_json, printing.classify_lines
+    )
 
 
 @app.command()

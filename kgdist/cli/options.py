@@ -26,6 +26,7 @@ OwnModel = Annotated[
 Dim = Annotated[int | None, Option(help="Floats in an entity's vector.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. May be repeated.")]
 Workers = Annotated[int, Option(help="Processes to share the entities among.")]
+Device = Annotated[str | None, Option(help="auto, cpu or cuda. By default a GPU, unless the run was held to the CPU.")]
 Top = Annotated[int, Option(metavar="K", help="How many answers to give.")]
 OfType = Annotated[str | None, Option("--type", metavar="TYPE", help="Answer with entities of this type only.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -4,6 +4,7 @@ Control and host tensors go over gloo, and tensors on GPUs over NCCL. Every work
 """
 
 import copy
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,13 +18,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kgdist import machine
+from kgdist import devices, machine
 from kgdist.distributed.rendezvous import find_silent_ranks
 from kgdist.errors import Fault, KgdistError
 
 T = TypeVar("T")
 
 TIMEOUT = 600.0  # seconds, unless the setting `timeout` says otherwise
+
+logger = logging.getLogger(__name__)
 
 
 class PeerLost(Fault):
@@ -63,17 +66,25 @@ class ProcessGroup:
 
     def device(self, choice: str) -> torch.device:
         """This worker's device for the setting `device`. All workers call this together."""
-        gpus = 0 if choice == "cpu" else torch.cuda.device_count()
-        if not self.reduce_on_leader(gpus >= self.local_size, all):
+        device, problem = torch.device("cpu"), ""
+        if (gpus := 0 if choice == "cpu" else torch.cuda.device_count()) >= self.local_size:
+            try:
+                device = devices.open_gpu(self.local_rank)
+            except (RuntimeError, AssertionError) as error:
+                problem = f"torch cannot use the GPU of worker {self.rank}: {devices.first_line(error)}"
+        if not self.reduce_on_leader(device.type != "cpu", all):
+            problem = self.reduce_on_leader(problem, max)
             if choice == "cuda":
                 raise KgdistError(
-                    f"device=cuda needs a GPU for each worker on every host. This one has {self.local_size} "
+                    problem
+                    or f"device=cuda needs a GPU for each worker on every host. This one has {self.local_size} "
                     f"worker(s), and found {gpus}."
                 )
+            if problem and self.is_leader:
+                logger.warning("Using the CPU, since %s", problem)
             return torch.device("cpu")
-        torch.cuda.set_device(device := torch.device("cuda", self.local_rank))
         if self.size > 1 and self._gpus is None:
-            self._gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout))
+            self._gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout), device_id=device)
         return device
 
     def fork(self, device: torch.device) -> "ProcessGroup":
@@ -82,7 +93,9 @@ class ProcessGroup:
         if self.size > 1:
             with self._communicating():
                 forked._host = dist.new_group(backend="gloo", timeout=timeout)
-                forked._gpus = dist.new_group(backend="nccl", timeout=timeout) if device.type == "cuda" else None
+                forked._gpus = None
+                if device.type != "cpu":
+                    forked._gpus = dist.new_group(backend="nccl", timeout=timeout, device_id=device)
         return forked
 
     def threads(self) -> int:

@@ -39,6 +39,7 @@ def evaluate(
     limit: int | None = None,
     typed: bool | None = None,
     workers: int = 1,
+    device: str | None = None,
     model: ModelChoice | None = None,
 ) -> dict[str, Any]:
     """The `raw` and `filtered` ranking metrics of a run's best epoch, and the same `by_side`, `by_relation`
@@ -48,6 +49,7 @@ def evaluate(
     `limit` ranks a sample of that many triples, the same at every call.
     `typed` ranks each answer only against the entities of its own type. By default it does if the run was
     trained with `negatives.by_type`. `trained_on` counts the ranked triples that the run was trained on.
+    `device` is auto, cpu or cuda. By default it is auto, unless the run has the setting `device=cpu`.
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
@@ -56,7 +58,7 @@ def evaluate(
     typed = opened.config.negatives.by_type if typed is None else typed
     if typed:
         opened.require_types()
-    return _on_workers(partial(_evaluate, opened, data, split, limit, typed), opened, workers)
+    return _on_workers(partial(_evaluate, opened, data, split, limit, typed, device), opened, workers)
 
 
 def _on_workers(work: Callable[[ProcessGroup], dict[str, Any]], run: Run, workers: int) -> dict[str, Any]:
@@ -68,9 +70,9 @@ def _on_workers(work: Callable[[ProcessGroup], dict[str, Any]], run: Run, worker
 
 
 def _evaluate(
-    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, world: ProcessGroup
+    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, device: str | None, world: ProcessGroup
 ) -> dict[str, Any]:
-    trained, graph = TrainedModel(run, world, any_stage=True), KnownGraph(run, data)
+    trained, graph = TrainedModel(run, world, device, any_stage=True), KnownGraph(run, data)
     triples = graph.sample(split, limit)
     ranker = Ranker(
         triples, graph.facts(), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
@@ -124,18 +126,23 @@ def _breakdowns(run: Run, ranks: Ranks, relation: np.ndarray) -> dict[str, Any]:
 
 @torch_defaults()
 def classify(
-    run: Location, *, data: Location | None = None, workers: int = 1, model: ModelChoice | None = None
+    run: Location,
+    *,
+    data: Location | None = None,
+    workers: int = 1,
+    device: str | None = None,
+    model: ModelChoice | None = None,
 ) -> dict[str, Any]:
     """The `accuracy` with which a run tells the true test triples from the false, and the same `by_relation`.
 
     Thresholds are fitted on valid alone. A split with no false triples gets a made one for each true one.
     """
     require_positive(workers=workers)
-    return _on_workers(partial(_classify, opened := Run(run, model), data), opened, workers)
+    return _on_workers(partial(_classify, opened := Run(run, model), data, device), opened, workers)
 
 
-def _classify(run: Run, data: Location | None, world: ProcessGroup) -> dict[str, Any]:
-    trained, graph = TrainedModel(run, world, any_stage=True), KnownGraph(run, data)
+def _classify(run: Run, data: Location | None, device: str | None, world: ProcessGroup) -> dict[str, Any]:
+    trained, graph = TrainedModel(run, world, device, any_stage=True), KnownGraph(run, data)
     facts, entities = graph.facts, run.partitions.entities
     valid, test = (
         label(graph.sample(s, None), graph.false_triples(s), facts, entities, SPLITS.index(s)) for s in SPLITS[1:]

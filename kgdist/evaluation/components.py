@@ -41,7 +41,7 @@ class ComponentSample:
     def __init__(self, run: Run, graph: KnownGraph, sample_size: int) -> None:
         self._run, self._trained, self._vocabulary = (
             run,
-            TrainedModel(run, ProcessGroup()),
+            TrainedModel(run, ProcessGroup(), "cpu"),
             read_table(run.folder, RELATIONS),
         )
         rng, sizes = np.random.default_rng(0), self._vocabulary["triples"].to_numpy()

@@ -9,7 +9,6 @@ import torch
 from kgdist.arrays import groups
 from kgdist.data.dataset import Triples
 from kgdist.errors import KgdistError
-from kgdist.kernels.autograd import AutogradKernels
 from kgdist.kernels.backend import Backend
 from kgdist.kernels.spec import Formula, Kernels, KnownAnswers, ScoreFunction, Selection, Tables
 from kgdist.scoring.queries import find_known_answers, queries_for_both_sides
@@ -20,6 +19,7 @@ Metrics = dict[str, float]
 
 QUERY_FLOATS_AT_ONCE = 1 << 24
 CANDIDATES_AT_ONCE = 1 << 14
+GPU_FACTOR = 16
 
 
 class Ranks(NamedTuple):
@@ -94,8 +94,7 @@ class Ranker:
         scores = kernels.answer_scores(prepared, relations, answers)
         filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
-        # Each call costs the fused kernels a pass over the queries. Autograd's broadcasts need small pieces.
-        ids, pieces = shards.candidates(eligible, 0 if isinstance(kernels, AutogradKernels) else CANDIDATES_AT_ONCE)
+        ids, pieces = shards.candidates(eligible, CANDIDATES_AT_ONCE * (1 if device.type == "cpu" else GPU_FACTOR))
         filters = filters if ids is None else _among(filters, ids)
         for first, tables in pieces:
             if len(tables["vector"]):

@@ -23,7 +23,7 @@ class Knowledge:
     """A run's training triples and scores, looked up by label."""
 
     def __init__(self, run: Run, data: Location | None) -> None:
-        self._run, self._graph, self._trained = run, KnownGraph(run, data), TrainedModel(run, ProcessGroup())
+        self._run, self._graph, self._trained = run, KnownGraph(run, data), TrainedModel(run, ProcessGroup(), "cpu")
         self.relations: list[str] = read_table(run.folder, RELATIONS)["label"].to_pylist()
         self.untrained_relations = run.untrained(RELATIONS)
         self.warnings = self._trained.warnings + self._graph.warnings

@@ -14,6 +14,7 @@ from kgdist.importing.staging import BATCH_ROWS, Staging, open_staging
 from kgdist.storage import Location
 from kgdist.storage.outputs import OutputFolder
 
+MOST_TWINS = 32  # relations of one pair that are tried as twins, or the work would be quadratic in them
 TWIN_SHARE = 0.8  # of a relation's pairs that another must have, to count as its repeat or its inverse
 
 
@@ -118,11 +119,16 @@ def _assign(staging: Staging, sizes: dict[str, float], relations: list[str], see
 def _leakage(staging: Staging) -> dict[str, Any]:
     """A held-out triple leaks if train has its pair in a relation that nearly always repeats or reverses its own."""
     staging.execute(f"""
+        CREATE TABLE crowded AS SELECT head, tail, min(relation, {MOST_TWINS})[-1] AS last
+            FROM assigned SEMI JOIN (SELECT head, tail FROM assigned GROUP BY ALL HAVING count(*) > {MOST_TWINS})
+            USING (head, tail) GROUP BY ALL;
+        CREATE VIEW tried AS SELECT head, relation, tail FROM assigned LEFT JOIN crowded USING (head, tail)
+            WHERE split = 0 AND coalesce(relation <= last, true);
         CREATE VIEW matches AS
-            SELECT a.*, b.relation AS twin, 'repeat' AS kind FROM assigned a JOIN assigned b
-                ON (a.head, a.tail) = (b.head, b.tail) AND a.relation <> b.relation WHERE b.split = 0
-            UNION ALL SELECT a.*, b.relation, 'inverse' FROM assigned a JOIN assigned b
-                ON a.head = b.tail AND a.tail = b.head WHERE b.split = 0 AND a.head <> a.tail;
+            SELECT a.*, b.relation AS twin, 'repeat' AS kind FROM assigned a JOIN tried b
+                ON (a.head, a.tail) = (b.head, b.tail) AND a.relation <> b.relation
+            UNION ALL SELECT a.*, b.relation, 'inverse' FROM assigned a JOIN tried b
+                ON a.head = b.tail AND a.tail = b.head WHERE a.head <> a.tail;
         CREATE TABLE twins AS
             SELECT relation, twin, kind, pairs / triples AS share
             FROM (SELECT relation, twin, kind, count(*) AS pairs FROM matches GROUP BY ALL)

@@ -149,7 +149,7 @@ class Predictor:
             seen = self._answer_types[triples[:, RELATION], for_head.astype(int)]
             exclusions = exclusions._replace(types=self._types, is_allowed=seen | ~seen.any(axis=1, keepdims=True))
         if exclude_known:
-            both = find_known_answers(triples, self._graph.facts(), self.run.relations)
+            both = find_known_answers(triples, self._graph.facts_about(asked.known.numpy()), self.run.relations)
             places = np.arange(count) + count * for_head
             exclusions = exclusions._replace(known=KnownAnswers(both.start[places], both.stop[places], both.entities))
         scorer = model_scorer(self._model, self._relations, self._shards.gather(asked.known.numpy()), asked)
@@ -173,7 +173,7 @@ class Predictor:
             triples[:, RELATION] = np.arange(len(triples)) % count
             scores = self._score(triples)
             if exclude_known:
-                scores[is_among(triples, self._graph.facts())] = -np.inf
+                scores[is_among(triples, self._graph.facts_about(pairs[block, HEAD]))] = -np.inf
             scores.reshape(-1, count)[:, self._relation_labels.untrained] = -np.inf
             best, ids = torch.from_numpy(scores).view(-1, count).topk(min(top, count))
             answers += _answers("relation", self._relation_labels, ids.numpy(), best.numpy())

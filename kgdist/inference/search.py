@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kgdist.arrays import concatenated_ranges, groups
 from kgdist.errors import KgdistError
-from kgdist.kernels.autograd.rows import oriented, relation_row, rows_of
+from kgdist.kernels.autograd.rows import relation_row, rows_of, score_all
 from kgdist.kernels.reference.scoring import build_queries, into_space, score_shared
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Tables
 from kgdist.models.base import Model
@@ -34,8 +34,11 @@ def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries)
     def by_score(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         for _, members in by_relation:
             r, side = relation_row(relations, int(asked.relation[members[0]])), int(asked.side[members[0]])
-            for block in blocks(members, candidates["vector"].numel()):
-                yield block, oriented(model.score, rows_of(known, (block, None)), r, rows_of(candidates, None), side)
+            for block in blocks(members, 64 * len(candidates["vector"])):
+                yield (
+                    block,
+                    score_all(model, rows_of(known, (block, None)), r, side, candidates, torch.float32, FLOATS_AT_ONCE),
+                )
 
     def by_products(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         assert isinstance(formula, Formula)

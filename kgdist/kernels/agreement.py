@@ -6,19 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgdist.kernels.operators import scale_and_translate
 from kgdist.kernels.reference import ReferenceKernels
-from kgdist.kernels.spec import NONE, Chunks, Formula, Kernels, KnownAnswers, StepConfig, Tables, UpdateRule
+from kgdist.kernels.spec import NONE, Chunks, Formula, Kernels, KnownAnswers, Operator, StepConfig, Tables, UpdateRule
 from kgdist.losses.base import Loss
 from kgdist.optimizers.adagrad import Adagrad
 from kgdist.optimizers.base import Optimizer
 from kgdist.tables import Table, unit_norm
 
 ENTITIES, RELATIONS = 40, 5
-TOLERANCE = 0.03  # TF32 keeps ten bits, and may turn a hinge
+TOLERANCE = 0.03  # float16 and TF32 keep ten bits
 
 
-def random_tables(rng: np.random.Generator, dim: int, components: int) -> tuple[Tables, Tables]:
-    """Entities and relations that serve every formula."""
+def random_tables(
+    rng: np.random.Generator, dim: int, components: int, operator: Operator | None = None
+) -> tuple[Tables, Tables]:
+    """Entities and relations that serve every formula with that operator."""
 
     def normal(*shape: int) -> Tensor:
         return torch.tensor(rng.normal(size=shape) / dim**0.5, dtype=torch.float32)
@@ -27,7 +30,7 @@ def random_tables(rng: np.random.Generator, dim: int, components: int) -> tuple[
     weight[np.arange(RELATIONS), rng.integers(components, size=RELATIONS)] += 0.5
     entities = {"vector": normal(ENTITIES, dim), "vector_adagrad": normal(ENTITIES).abs() + 0.1}
     relations = {
-        "vector": normal(RELATIONS, components, dim),
+        "vector": normal(RELATIONS, components, 2 * dim if operator is scale_and_translate else dim),
         "phase": normal(RELATIONS, components, dim // 2) * dim**0.5,
         "matrix": normal(RELATIONS, dim, dim),
         "normal": torch.nn.functional.normalize(normal(RELATIONS, dim), dim=-1),
@@ -70,6 +73,7 @@ def random_chunks(
     side = rng.choice([-1, 1], size=(count, size))
     chosen = np.where(rng.random((count, size)) < 0.3, rng.integers(components, size=(count, size)), NONE)
     shared, weight = rng.integers(ENTITIES, size=(count, negatives)), rng.choice([0.5, 1, 1, 2], size=(count, size))
+    shared[np.arange(negatives) >= rng.choice([negatives, negatives // 2 + 1], size=(count, 1))] = NONE
     arrays = known, relation, side, answer, own_negative, chosen, weight, shared, shared[:, :0]
     return Chunks(*(torch.tensor(array, dtype=torch.float32 if array is weight else torch.int32) for array in arrays))
 
@@ -89,11 +93,11 @@ def trained(
 
 
 def training_error(
-    kernels: Kernels, formula: Formula, config: StepConfig, shape: tuple[int, int, int, int], device: str
+    kernels: Kernels, formula: Formula, config: StepConfig, shape: tuple[int, int, int, int], device: str, seed: int = 0
 ) -> float:
     """The largest relative error in the loss or in a table's change, for the shape (C, N, M, D)."""
-    (size, negatives, components, dim), rng = shape, np.random.default_rng(0)
-    tables = random_tables(rng, dim, components)
+    (size, negatives, components, dim), rng = shape, np.random.default_rng(seed)
+    tables = random_tables(rng, dim, components, formula.operator)
     chunks = random_chunks(rng, 3, size, negatives, formula.is_projected, components)
     # Small steps, which do not amplify rounding, and no clipping, which would hide them.
     clips = any(rule.max_norm < inf for rule in config.entities.values())
@@ -109,10 +113,11 @@ def training_error(
     return float(np.max([abs(loss - expected) / (abs(expected) + 1e-3), *errors]))
 
 
-def ranking_error(kernels: Kernels, formula: Formula, components: int, dim: int, device: str) -> float:
+def ranking_error(kernels: Kernels, formula: Formula, components: int, dim: int, device: str, seed: int = 0) -> float:
     """The share of queries whose score or counts differ."""
-    rng, count = np.random.default_rng(0), 100
-    entities, relations = ({n: t.to(device) for n, t in part.items()} for part in random_tables(rng, dim, components))
+    rng, count = np.random.default_rng(seed), 100
+    tables = random_tables(rng, dim, components, formula.operator)
+    entities, relations = ({name: table.to(device) for name, table in part.items()} for part in tables)
     known, answers, candidates = ({"vector": entities["vector"][rng.integers(ENTITIES, size=count)]} for _ in range(3))
     relation = torch.tensor(np.sort(rng.integers(RELATIONS, size=count)), device=device)
     start = rng.integers(20, size=count)

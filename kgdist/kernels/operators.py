@@ -9,6 +9,12 @@ def translate(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
     return known + side * relation
 
 
+def scale_and_translate(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
+    """(1 + s) h + u, where the relation holds u and then s. It finds tails only, so its models are reciprocal."""
+    shift, scale = relation.chunk(2, dim=-1)
+    return torch.addcmul(known + shift, known, scale)
+
+
 def multiply(known: Tensor, relation: Tensor, side: Tensor) -> Tensor:
     """The product element by element, the same on both sides."""
     return known * relation

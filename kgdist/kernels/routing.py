@@ -14,7 +14,7 @@ def nearest_centres(entities: Tensor, sign: float, relations: Tables, triples: T
     """[n] the live component whose centre is nearest to tail + sign * head, for int32 triples [n, 3] of table rows."""
     centres = relations["centre"]
     half_squares = (centres.square().sum(-1) / 2).masked_fill(relations["weight"] == 0, torch.inf)
-    return (in_blocks if triples.is_cuda else on_host)(entities, sign, centres, half_squares, triples)
+    return (on_host if triples.is_cpu else in_blocks)(entities, sign, centres, half_squares, triples)
 
 
 def on_host(entities: Tensor, sign: float, centres: Tensor, half_squares: Tensor, triples: Tensor) -> Tensor:

@@ -182,7 +182,7 @@ class Chunks(NamedTuple):
     own_negative: Array  # [chunks, C] a negative of this query alone, or NONE
     component: Array  # [chunks, C] the only one to train, or NONE for the mixture
     weight: Array  # [chunks, C] float32, which multiplies the query's loss but not its penalties
-    negatives: Array  # [chunks, N]
+    negatives: Array  # [chunks, N], which in a short chunk may end in NONE
     negative_relations: Array  # [chunks, K] negatives for the relation, under autograd only
 
     def batches(self, size: int) -> Iterator["Chunks"]:

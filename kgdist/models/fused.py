@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from kgdist.config import Settings
@@ -43,7 +42,7 @@ class FusedModel(Model):
         heads, tails, projection = h.vector, t.vector, self.formula.projection
         if self.formula.is_projected:
             heads, tails = (into_space(projection, getattr(r, projection.table), e) for e in (heads, tails))
-        queries = self.formula.operator(heads[..., None, :], vectors, torch.tensor(Side.TAIL))
+        queries = self.formula.operator(heads[..., None, :], vectors, vectors.new_full((), Side.TAIL))
         return similarity(self.formula.comparator, queries, tails[..., None, :])
 
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:

@@ -47,7 +47,13 @@ _FREE = (
     "warm.allow_drop",
 )
 # What a run did that was stored before one of these settings existed, whatever its default is now.
-_IMPLIED: Settings = {"negatives.by_type": False, "optimizer.decay": 1.0, "optimizer.decay_after": 10}
+_IMPLIED: Settings = {
+    "model.scales": False,
+    "optimizer.floor": 0.0,
+    "negatives.by_type": False,
+    "optimizer.decay": 1.0,
+    "optimizer.decay_after": 10,
+}
 
 
 class Run:

@@ -1,6 +1,7 @@
 """The graph that a run is asked about, and the facts that it knows."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -11,7 +12,10 @@ from kgdist.data.vocabulary import describe, translate
 from kgdist.errors import KgdistError
 from kgdist.kernels.cpu.membership import is_among
 from kgdist.runs.run import Run
+from kgdist.scoring.fact_index import FactIndex
 from kgdist.storage import Location
+
+MOST_INDEXED = 5_000_000  # triples, which take 20 bytes each
 
 
 class KnownGraph:
@@ -42,6 +46,17 @@ class KnownGraph:
         for split in SPLITS:
             yield from self._own.facts(split) if self._own else ()
             yield from self._other_facts(split) if self._ids else ()
+
+    def facts_about(self, entities: np.ndarray) -> Iterator[Triples]:
+        """Of `facts`, at least those that have one of the entities. A small graph is indexed at the first call."""
+        return self.facts() if self._index is None else iter([self._index.about(np.unique(entities))])
+
+    @cached_property
+    def _index(self) -> FactIndex | None:
+        count = sum(sum(dataset.triples.values()) for dataset in {self.dataset, self._own} if dataset)
+        if count > MOST_INDEXED or self._run.partitions.entities > MOST_INDEXED:
+            return None
+        return FactIndex(np.concatenate(list(self.facts())), self._run.partitions.entities)
 
     def training_triples(self) -> Iterator[Triples]:
         """The run's own train split or, if that is gone, what the run knows of the other dataset's."""

@@ -3,11 +3,14 @@
 from functools import partial
 
 from kgdist.distributed.process_group import ProcessGroup
+from kgdist.errors import unknown
 from kgdist.kernels.backend import Backend
 from kgdist.models.parameters import Parameters
 from kgdist.runs.recovery import open_result
 from kgdist.runs.run import Run
 from kgdist.sharding.partition_shards import PartitionShards
+
+DEVICES = ("auto", "cpu", "cuda")
 
 
 class TrainedModel:
@@ -19,6 +22,8 @@ class TrainedModel:
     def __init__(
         self, run: Run, world: ProcessGroup, device_choice: str | None = None, any_stage: bool = False
     ) -> None:
+        if device_choice not in (None, *DEVICES):
+            raise unknown("device", str(device_choice), DEVICES)
         whole = run.model_class()(run.config)
         self.checkpoint = open_result(run, world, any_stage)
         self.warnings = list(filter(None, [world.run_on_leader(run.unfinished)]))

@@ -25,7 +25,7 @@ def open_offload_store(place: Place, device: torch.device, spill_dir: str | None
         offload = HostOffloadStore() if place == "host" else OffloadStore()
         if place == "disk":
             offload = DiskOffloadStore(stack.enter_context(scratch_folder(spill_dir)))
-        if device.type == "cuda" and place != "device":
+        if device.type != "cpu" and place != "device":
             offload = AsyncOffloadStore(offload, device, stack.enter_context(closing(Prefetcher(device))))
         yield offload
 

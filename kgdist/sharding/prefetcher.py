@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from kgdist.devices import runtime
 from kgdist.distributed.process_group import ProcessGroup
 
 T = TypeVar("T")
@@ -24,17 +25,17 @@ class Prefetcher:
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         # Python would wait for an executor's thread at its exit, and ours may be waiting for a lost worker.
         threading.Thread(target=self._work, daemon=True).start()
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = None if device.type == "cpu" else runtime(device).Stream(device)
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         """Tasks run in order, and see what the caller has done so far. A result is ready for the caller's stream."""
         if (side := self._stream) is None:
             return self._put(task)
-        main = torch.cuda.current_stream(side.device)
+        main = (gpu := runtime(side.device)).current_stream(side.device)
         submitted = main.record_event()
 
         def on_the_side() -> T:
-            with torch.cuda.device(side.device), torch.cuda.stream(side):
+            with gpu.device(side.device), gpu.stream(side):
                 side.wait_event(submitted)
                 result = task()
                 side.synchronize()
@@ -90,7 +91,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 def _hand_over(value: Any, stream: torch.cuda.Stream) -> None:
     """Keep the allocator from reusing the memory of a value's tensors while `stream` may still read it."""
-    if isinstance(value, Tensor) and value.is_cuda:
+    if isinstance(value, Tensor) and not value.is_cpu:
         value.record_stream(stream)
     elif isinstance(value, dict | tuple):
         for part in value.values() if isinstance(value, dict) else value:

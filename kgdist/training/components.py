@@ -12,6 +12,7 @@ from kgdist.models.base import Model, RelationStatistics
 from kgdist.models.mixture.components import Sample
 from kgdist.sharding.entity_shards import EntityShards
 from kgdist.training.generator import DeviceGenerator
+from kgdist.training.round_data import RoundData
 
 MOST_PER_RELATION = 1024
 FEWEST_PER_RELATION = 64
@@ -47,6 +48,17 @@ def draw_sample(
     if chance := model.birth_chance(statistics):
         births = for_each_triple(chance, shards.buffer, relations, triples) / np.minimum(share[relation], 1)
     return [Sample(relation, component, shards.ids(ends), shards.buffer[model.revised_on][ends].cpu().numpy(), births)]
+
+
+def by_components(interval: RoundData, model: Model, relations: Tables) -> list[RoundData]:
+    """The triples that train one component, and the others. A GPU's step pays for the most that any query mixes."""
+    if interval.triples.is_cpu or "weight" not in relations or relations["weight"].shape[1] == 1:
+        return [interval]
+    mixes, routed = (relations["weight"] > 0).sum(-1) > 1, model.routed(relations)
+    mixes = (mixes if routed is None else mixes & ~routed).view(1 + model.config.reciprocal, -1).any(0)
+    is_mixed = mixes[interval.triples[:, RELATION]]
+    order, count = is_mixed.argsort(stable=True), int(is_mixed.sum())
+    return [interval.take(part) for part in order.split([len(order) - count, count]) if len(part)]
 
 
 def route(chunks: Chunks, model: Model, entities: Tables, relations: Tables) -> None:

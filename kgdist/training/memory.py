@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from kgdist import machine
+from kgdist import devices, machine
 from kgdist.config import Config
 from kgdist.data.dataset import Dataset
 from kgdist.errors import KgdistError
@@ -27,6 +27,7 @@ PROGRAM, RAY_CLIENT, RAY = 450 * MB, 60 * MB, 600 * MB
 CUDA_LIBRARIES = 340 * MB  # measured: what a CUDA build of torch loads, even with no GPU
 CUDA_ON_HOST, CUDA_ON_DEVICE = 1500 * MB, 1000 * MB  # not measured
 PLANNING_BYTES = 100  # for each triple, while an epoch by rows is planned
+SHUFFLE_BYTES = 48  # for each triple: torch's permutation on a GPU sorts 64-bit keys and values
 USABLE = 0.9  # of a machine's memory
 
 
@@ -41,7 +42,8 @@ class MemoryBudget(NamedTuple):
         """For one of that many workers on this host."""
         share = USABLE * (machine.memory_bytes() - RAY * (workers > 1)) / workers
         host = share if config.memory.worker_mb is None else config.memory.worker_mb * MB
-        return cls(host, USABLE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0)
+        on_device = 0 if device.type == "cpu" else devices.runtime(device).get_device_properties(device).total_memory
+        return cls(host, USABLE * on_device)
 
     @classmethod
     def smallest(cls, budgets: list["MemoryBudget"]) -> "MemoryBudget":
@@ -102,6 +104,7 @@ class MemoryEstimate:
             + (waiting if placement.offload == "device" else 2 * in_buffer * (placement.order > 1)),
             "relations": self.relations * (1 if self.workers == 1 else 5),
             "triples": sum(self._round(placement.order)[placement.order == BY_ROWS :]),
+            "shuffle": self._round(placement.order)[1] / self.triple * SHUFFLE_BYTES * (placement.order != BY_ROWS),
             "steps": 6 * self._steps(),
         }
 

@@ -73,7 +73,8 @@ def estimate(
     for count in sorted({workers, *WORKER_COUNTS}):
         with suppress(KgdistError):  # so few workers cannot hold the tables
             usage, local = MemoryEstimate(model, dataset, count, budget.device > 0), min(count, per_host)
-            traffics[count] = count_traffic(usage, place(model, dataset, count, budget), degrees, local)
+            own = placement if count == workers else place(model, dataset, count, budget)
+            traffics[count] = count_traffic(usage, own, degrees, local)
             seconds[str(count)] = epoch_seconds(usage, traffics[count], degrees, local, speeds)
     usage, traffic = MemoryEstimate(model, dataset, workers, budget.device > 0), traffics[workers]
     host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions.count

@@ -40,6 +40,10 @@ class RoundData(NamedTuple):
     pool: NegativePool
     facts: TripleSet | None  # all training triples among the pool's entities, if negatives are filtered
 
+    def take(self, index: Tensor) -> "RoundData":
+        """With only the triples at an index."""
+        return self._replace(triples=self.triples[index], weights=None if self.weights is None else self.weights[index])
+
     def intervals(self, count: int) -> list["RoundData"]:
         """That many nearly equal parts of the triples."""
         weights = [None] * count if self.weights is None else self.weights.tensor_split(count)

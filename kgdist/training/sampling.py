@@ -13,6 +13,7 @@ from kgdist.training.generator import DeviceGenerator
 from kgdist.training.round_data import RoundData
 
 FILTER_TRIES = 32
+LEAST_NEGATIVES = 0.25  # the share of `negatives.count` that the shortest chunk gets
 PADDING = (NONE, 0, Side.TAIL, 0, NONE, 1)  # known, relation, side, answer, own negative and weight
 
 
@@ -27,6 +28,13 @@ class Sampler:
         self._head_chance = torch.from_numpy(fan_outs[0] / fan_outs.sum(axis=0))
         if config.negatives.side == "unif":
             self._head_chance[:] = 0.5
+
+    def arrange(self, resident: RoundData, formula: Formula | ScoreFunction, generator: DeviceGenerator) -> RoundData:
+        """If a chunk has one relation, put each relation's triples in runs, so that few intervals get a short chunk."""
+        if (isinstance(formula, Formula) and not formula.is_projected) or not len(resident.triples):
+            return resident
+        order = self._order_by_key(resident.triples[:, RELATION], generator).flatten()
+        return resident.take(order[order != NONE])
 
     def chunks(
         self, resident: RoundData, formula: Formula | ScoreFunction, irreflexive: Tensor, generator: DeviceGenerator
@@ -57,6 +65,9 @@ class Sampler:
             )
             known.masked_fill_(order == NONE, NONE)
         negatives = pool.draw(answer[:, :1], 0 if is_filtered else self._negatives.count, generator)
+        if keys is not None and known.is_cpu:  # a rare relation would else cost as much as a whole chunk
+            share = ((known != NONE).sum(1, keepdim=True) / self._chunk_size).clamp_min(LEAST_NEGATIVES)
+            negatives.masked_fill_(torch.arange(negatives.shape[1]) >= share * negatives.shape[1], NONE)
         # A reciprocal relation's negatives are reciprocal too.
         negative_relations = generator.integers(self._relations, len(known), self._negatives.relations)
         negative_relations += relation[:, :1] - relation[:, :1] % self._relations

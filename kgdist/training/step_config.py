@@ -17,7 +17,7 @@ def step_config(model: Model, parameters: Parameters, epoch: int = 1) -> StepCon
     """For an epoch of one stage's `model`. The run's `parameters` may have tables for later stages too."""
     config, own = model.whole_config, Parameters(model)
     settings, loss = config.optimizer, LOSSES[config.loss.name]
-    rate = settings.learning_rate * settings.decay ** max(0, epoch - settings.decay_after)
+    rate = settings.learning_rate * max(settings.floor, settings.decay ** max(0, epoch - settings.decay_after))
 
     def rules(schema: Schema, stage: Schema, vector_scale: float) -> dict[str, UpdateRule]:
         assert schema.optimizer is not None

@@ -19,7 +19,7 @@ from kgdist.models.mixture.components import Rule, Sample
 from kgdist.models.parameters import Parameters
 from kgdist.randomness import Purpose, stream
 from kgdist.sharding.relation_replica import RelationReplica
-from kgdist.training.components import draw_sample, relation_statistics, route
+from kgdist.training.components import by_components, draw_sample, relation_statistics, route
 from kgdist.training.generator import DeviceGenerator
 from kgdist.training.round_data import RoundData, RoundLoader, ScheduledRound
 from kgdist.training.sampling import Sampler
@@ -104,14 +104,14 @@ class Trainer:
             self.replica.merger.resume(step.relations, state.merge)
         for scheduled, resident in self.loader.rounds(stage, epoch, state.round, is_last):
             intervals = ceil(max(scheduled.sizes) / (self.config.batch_size * self.config.merge_steps))
+            draws = partial(self._generator, *scheduled[:3], self.world.rank)
+            if intervals > 1:  # with the draws of an interval that does not exist
+                resident = self._sampler.arrange(resident, model.training_formula, draws(intervals))
             for interval in resident.intervals(intervals)[state.interval :] if intervals else []:
                 self.replica.send()  # only now, so that it does not hold up the rows that this round waits for
                 self.loader.prefetch(Fraction(state.interval + 1, intervals))
                 if len(interval.triples):
-                    rng = self._random(Purpose.NEGATIVES, *scheduled[:3], self.world.rank, state.interval)
-                    self._train_interval(
-                        model, step, interval, irreflexive, DeviceGenerator(rng, self.backend.device), state
-                    )
+                    self._train_interval(model, step, interval, irreflexive, draws(state.interval), state)
                 self.replica.merge(step.relations)
                 state.interval += 1
                 after_interval(sum(scheduled.sizes) * self.config.negatives.sides / intervals)
@@ -149,10 +149,14 @@ class Trainer:
     ) -> None:
         formula, entities, relations = model.training_formula, self.shards.buffer, self.replica.tables
         with self.world.phase("training"):
-            chunks = self._sampler.chunks(interval, formula, irreflexive, generator)
-            route(chunks, model, entities, relations)
-            state.loss += self._kernels[model].train(step, entities, relations, chunks, self.config.chunks_per_step)
-            state.queries += self.replica.note_uses(chunks)
+            for part in by_components(interval, model, relations):
+                chunks = self._sampler.chunks(part, formula, irreflexive, generator)
+                route(chunks, model, entities, relations)
+                state.loss += self._kernels[model].train(step, entities, relations, chunks, self.config.chunks_per_step)
+                state.queries += self.replica.note_uses(chunks)
+
+    def _generator(self, *place: int) -> DeviceGenerator:
+        return DeviceGenerator(self._random(Purpose.NEGATIVES, *place), self.backend.device)
 
     def _sample(self, model: Model, scheduled: ScheduledRound, resident: RoundData) -> list[Sample]:
         generator = DeviceGenerator(self._random(Purpose.SAMPLES, *scheduled[:3], self.world.rank), self.backend.device)

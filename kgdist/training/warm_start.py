@@ -27,7 +27,18 @@ from kgdist.training import inheritance
 from kgdist.training.initialisation import random_entities, random_relations
 
 # Settings that decide which tables there are, or what their numbers mean.
-_SHAPING = ("name", "dim", "distance", "reciprocal", "max_components", "weights", "variances", "slices", "similarity")
+_SHAPING = (
+    "name",
+    "dim",
+    "distance",
+    "reciprocal",
+    "max_components",
+    "weights",
+    "variances",
+    "slices",
+    "similarity",
+    "scales",
+)
 
 
 def require_same_model(old: Run, config: Config) -> None:

@@ -1,20 +1,29 @@
-"""The kernels for any score that torch can differentiate, one relation and side at a time."""
+"""The kernels for any score that torch can differentiate. The score sees one relation and side at a time."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple, override
+from functools import partial
+from typing import Any, NamedTuple, override
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from kgdist.arrays import runs
-from kgdist.kernels.autograd.rows import oriented, relation_row, rows_of
-from kgdist.kernels.autograd.step import train_step
-from kgdist.kernels.reference.counting import count_block
-from kgdist.kernels.spec import Chunks, Kernels, KnownAnswers, Rows, ScoreFunction, StepConfig, Tables
+from kgdist.kernels.autograd.grouping import group_chunks
+from kgdist.kernels.autograd.rows import oriented, relation_row, rows_of, score_all
+from kgdist.kernels.autograd.step import Gradient, Kind, gradients
+from kgdist.kernels.reference.counting import count_block, count_blocks
+from kgdist.kernels.reference.update import Update, unless_frozen, update
+from kgdist.kernels.spec import NONE, Chunks, Kernels, KnownAnswers, Rows, ScoreFunction, StepConfig, Tables, UpdateRule
 
-FLOATS_AT_ONCE = 1 << 21  # of queries x candidates x D
+# Of queries x candidates x D, which a score may spell out: as many as suit a processor's cache, or a GPU.
+FLOATS_AT_ONCE, GPU_FLOATS_AT_ONCE = 1 << 23, 1 << 28
+QUERIES_AT_ONCE = 256
+NEAR = 4e-6  # float32 cannot order two scores whose squares differ by this share of the largest square
 
 
 @contextmanager
@@ -38,17 +47,52 @@ class AutogradQueries(NamedTuple):
 
 
 class AutogradKernels(Kernels):
-    """See `Kernels`. Ranking works in float64 and rounds, so that equal scores tie whatever the shapes."""
+    """See `Kernels`. Training batches chunks with `torch.vmap`, unless the score branches on a tensor's values.
 
-    def __init__(self, formula: ScoreFunction) -> None:
-        self.formula = formula
+    Ranking works out answers and their near ties in float64 and rounds, so that equal scores tie whatever the shapes.
+    """
+
+    def __init__(self, formula: ScoreFunction, threads: int = 1, update: Update = update) -> None:
+        self.formula, self._update = formula, update
+        self._pool = ThreadPoolExecutor(threads, initializer=_start_thread)
+        self._can_batch: dict[Kind, bool] = {}
 
     @override
     def train(
         self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
     ) -> float:
-        steps = chunks.batches(chunks_per_step)
-        return sum(train_step(self.formula, config, entities, relations, step) for step in steps)
+        on_cpu, total = chunks.known.is_cpu, chunks.weight.new_zeros((), dtype=torch.float64)
+        floats = chunks.known.shape[1] * max(1, chunks.negatives.shape[1]) * entities["vector"].shape[1]
+        most = max(1, (FLOATS_AT_ONCE if on_cpu else GPU_FLOATS_AT_ONCE) // floats)  # whatever the threads
+        work, each = partial(self._gradients, config, entities, relations), self._pool.map if on_cpu else map
+        for groups in group_chunks(chunks, chunks_per_step, most):
+            found = defaultdict(list)
+            for loss, own in each(work, *zip(*groups, strict=True)):
+                total += loss
+                for gradient in own:
+                    found[gradient.of_entities, gradient.table].append(gradient)
+            for (of_entities, name), parts in found.items():
+                tables, rules = (entities, config.entities) if of_entities else (relations, config.relations)
+                self._apply(tables, name, rules[name], parts)
+        return total.item()
+
+    def _gradients(
+        self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, kind: Kind
+    ) -> tuple[Tensor, list[Gradient]]:
+        if self._can_batch.get(kind, True):
+            try:
+                return gradients(self.formula, config, entities, relations, chunks, kind, torch.vmap)
+            except RuntimeError:  # a fault in the score itself shows again below
+                self._can_batch[kind] = False
+        return gradients(self.formula, config, entities, relations, chunks, kind, _one_by_one)
+
+    def _apply(self, tables: Tables, name: str, rule: UpdateRule, parts: list[Gradient]) -> None:
+        rows = torch.cat([part.rows for part in parts])
+        if rule.table.components:  # each is a row of its own
+            count = tables[name].shape[1]
+            rows = (rows[:, None] * count + torch.arange(count, device=rows.device)).clamp_min(NONE).flatten().int()
+        rows = rows if rule.table.shared else unless_frozen(tables, name, rule, rows)
+        self._update(tables, name, rows, torch.cat([part.values.flatten() for part in parts]), rule)
 
     @override
     def prepare_queries(self, relations: Tables, known: Tables, relation: Tensor, side: Tensor) -> AutogradQueries:
@@ -57,11 +101,7 @@ class AutogradKernels(Kernels):
     @torch.no_grad()
     @override
     def answer_scores(self, queries: AutogradQueries, relations: Tables, answers: Tables) -> Tensor:
-        scores = [
-            oriented(self.formula.score, known, r, rows_of(answers, (block, None), torch.float64), side)
-            for block, known, r, side in self._blocks(queries, relations, FLOATS_AT_ONCE // answers["vector"].shape[1])
-        ]
-        return torch.cat(scores)[:, 0].float()
+        return torch.cat([self._exact(queries, relations, block, block, answers, block) for block in _blocks(queries)])
 
     @torch.no_grad()
     @override
@@ -74,21 +114,58 @@ class AutogradKernels(Kernels):
         first_id: int,
         known: KnownAnswers,
     ) -> Tensor:
-        rows = rows_of(candidates, None, torch.float64)
-        counts = [
-            count_block(oriented(self.formula.score, known_rows, r, rows, side), answer_scores, known, block, first_id)
-            for block, known_rows, r, side in self._blocks(
-                queries, relations, FLOATS_AT_ONCE // candidates["vector"].numel()
-            )
-        ]
-        return torch.cat(counts)
+        on_cpu = answer_scores.is_cpu
+        dtype, floats = (torch.float32, FLOATS_AT_ONCE // 4) if on_cpu else (torch.float64, GPU_FLOATS_AT_ONCE // 2)
 
-    def _blocks(
-        self, queries: AutogradQueries, relations: Tables, size: int
-    ) -> Iterator[tuple[slice, Rows, Rows, int]]:
-        """Blocks of one relation and side: their place, their known entities, the relation, and the side."""
-        for run in runs(4 * queries.relation + queries.side):
-            r = relation_row(relations, int(queries.relation[run.start]), torch.float64)
-            for first in range(run.start, run.stop, max(size, 1)):
-                block = slice(first, min(first + max(size, 1), run.stop))
-                yield block, rows_of(queries.known, (block, None), torch.float64), r, queries.side[first]
+        @torch.no_grad()
+        def score(block: slice) -> Tensor:
+            r = relation_row(relations, int(queries.relation[block.start]), dtype)
+            own, side = rows_of(queries.known, (block, None), dtype), queries.side[block.start]
+            scores = score_all(self.formula, own, r, side, candidates, dtype, floats)
+            if on_cpu:  # a GPU would have to wait to find the near ties, and works in float64 throughout
+                squares = scores.square()
+                limit = NEAR * (squares.amax(1, keepdim=True) + 1)  # a small score may be a difference of large terms
+                row, column = (squares.sub_(answer_scores[block, None].square()).abs_() <= limit).numpy().nonzero()
+                for first in range(0, len(row), size := max(1, floats // candidates["vector"].shape[1])):
+                    some = row[first : first + size], column[first : first + size]
+                    scores[some] = self._exact(queries, relations, block, some[0] + block.start, candidates, some[1])
+            return scores
+
+        if on_cpu:
+            with one_thread():
+                counts = self._pool.map(
+                    lambda block: count_block(score(block), answer_scores, known, block, first_id), _blocks(queries)
+                )
+                return torch.cat(list(counts))
+        return count_blocks(((block, score(block)) for block in _blocks(queries)), answer_scores, known, first_id)
+
+    def _exact(
+        self, queries: AutogradQueries, relations: Tables, block: slice, asked: Any, candidates: Tables, own: Any
+    ) -> Tensor:
+        """[n] the scores of the queries `asked`, of one block, each with its `own` candidate."""
+        known, rows = (
+            rows_of(t, (index, None), torch.float64) for t, index in ((queries.known, asked), (candidates, own))
+        )
+        r: Rows = relation_row(relations, int(queries.relation[block.start]), torch.float64)
+        return oriented(self.formula.score, known, r, rows, queries.side[block.start])[:, 0].float()
+
+
+def _start_thread() -> None:
+    torch.set_flush_denormal(True)  # they are very slow on some processors, and this is a setting of the thread
+
+
+def _one_by_one(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def mapped(chunks: Chunks, *rows: Any) -> Tensor:
+        leaves, shape = tree_flatten((chunks, *rows))
+        return torch.stack(
+            [function(*tree_unflatten(own, shape)) for own in zip(*map(torch.unbind, leaves), strict=True)]
+        )
+
+    return mapped
+
+
+def _blocks(queries: AutogradQueries) -> Iterator[slice]:
+    """Blocks of one relation and side."""
+    for run in runs(4 * queries.relation + queries.side):
+        for first in range(run.start, run.stop, QUERIES_AT_ONCE):
+            yield slice(first, min(first + QUERIES_AT_ONCE, run.stop))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kgdist.arrays import groups
-from kgdist.kernels.spec import Rows, Side, Tables
+from kgdist.kernels.spec import Rows, ScoreFunction, Side, Tables
 
 
 def rows_of(tables: Tables, index: Any, dtype: torch.dtype = torch.float32) -> Rows:
@@ -24,6 +24,18 @@ def relation_row(tables: Tables, relation: int, dtype: torch.dtype = torch.float
 def oriented(function: Callable[[Rows, Rows, Rows], Any], known: Rows, r: Rows, candidates: Rows, side: int) -> Any:
     """Call a function of (h, r, t) for a query."""
     return function(known, r, candidates) if side == Side.TAIL else function(candidates, r, known)
+
+
+def score_all(
+    model: ScoreFunction, known: Rows, r: Rows, side: int, candidates: Tables, dtype: torch.dtype, floats: int
+) -> Tensor:
+    """[n, m] queries of one relation against all candidates, so many at a time that n x m x D is at most `floats`."""
+    count, size = len(candidates["vector"]), max(2, floats // known.vector.numel())
+    scores = known.vector.new_empty(len(known.vector), count)
+    for first in range(0, count, size):
+        some = slice(first, first + size)
+        scores[:, some] = oriented(model.score, known, r, rows_of(candidates, (None, some), dtype), side)
+    return scores
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Fused Numba kernels. Their results do not depend on the number of threads."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -14,12 +15,34 @@ from kgdist.kernels.cpu.gathering import Parameters, Scratch
 from kgdist.kernels.cpu.objective import Objective
 from kgdist.kernels.cpu.queries import OPERATORS
 from kgdist.kernels.cpu.steps import new_queue, run_steps
-from kgdist.kernels.cpu.update import Slots, SparseTable
+from kgdist.kernels.cpu.update import Slots, SparseTable, update_table
 from kgdist.kernels.reference.scoring import build_queries
-from kgdist.kernels.spec import Chunks, Formula, Kernels, KnownAnswers, StepConfig, Tables, UpdateRule
+from kgdist.kernels.spec import NONE, Chunks, Formula, Kernels, KnownAnswers, StepConfig, Tables, UpdateRule
 from kgdist.tables import FROZEN, unit_norm
 
 UPDATE_PARTS_PER_THREAD = 4
+
+
+def _sparse_table(tables: Tables, name: str, rule: UpdateRule, slots: Slots) -> SparseTable:
+    values = rule.table.as_rows(tables[name])
+    accumulators = tables[rule.state["adagrad"]].view(-1) if rule.state else torch.empty(0)
+    frozen = tables[FROZEN] if FROZEN in tables and not rule.table.shared else torch.empty(0, dtype=torch.uint8)
+    norms = (1.0, 1.0) if rule.constraint is unit_norm else (0.0, float(rule.max_norm))
+    arrays = (tensor.numpy() for tensor in (values.view(len(values), -1), accumulators, frozen))
+    return SparseTable(*arrays, float(rule.rate), *norms, slots)  # type: ignore[call-arg,arg-type]
+
+
+_unlinked = lru_cache(maxsize=16)(lambda thread, rows: np.full(rows, NONE, dtype=np.int32))
+
+
+def apply_gradients(tables: Tables, name: str, rows: Tensor, row_gradients: Tensor, rule: UpdateRule) -> None:
+    """See the reference's `update`. It overwrites the gradients."""
+    count, first = rows.numel(), _unlinked(threading.get_ident(), len(rule.table.as_rows(tables[name])))
+    following, distinct = np.empty(count, np.int32), np.empty(count + 1, np.int32)
+    slots = Slots(
+        row_gradients.view(count, -1).numpy(), rows.flatten().numpy().astype(np.int32), following, first, distinct
+    )
+    update_table(_sparse_table(tables, name, rule, slots))
 
 
 class CpuKernels(Kernels):
@@ -41,12 +64,11 @@ class CpuKernels(Kernels):
         size, negatives = chunks.known.shape[1], chunks.negatives.shape[1]
 
         def table(tables: Tables, name: str, slots_per_chunk: int, rule: UpdateRule) -> SparseTable:
-            values = rule.table.as_rows(tables[name]).flatten(1).numpy()
-            accumulators = tables[rule.state["adagrad"]].view(-1) if rule.state else torch.empty(0)
-            frozen = tables.get(FROZEN, torch.empty(0, dtype=torch.uint8))
-            norms = (1.0, 1.0) if rule.constraint is unit_norm else (0.0, float(rule.max_norm))
-            slots = self._slots((tables is entities, name), chunks_per_step * slots_per_chunk, *values.shape)
-            return SparseTable(values, accumulators.numpy(), frozen.numpy(), float(rule.rate), *norms, slots)
+            rows = rule.table.as_rows(tables[name])
+            slots = self._slots(
+                (tables is entities, name), chunks_per_step * slots_per_chunk, len(rows), rows[0].numel()
+            )
+            return _sparse_table(tables, name, rule, slots)
 
         points = table(entities, "vector", 3 * size + negatives, config.entities["vector"])
         vectors = table(relations, formula.table, size * components, config.relations[formula.table])

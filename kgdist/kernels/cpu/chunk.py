@@ -25,6 +25,7 @@ from kgdist.kernels.cpu.projection import backpropagate_projection, penalise_out
 from kgdist.kernels.cpu.queries import Op, penalise
 from kgdist.kernels.cpu.rows import add_scaled, copy, dot, fill, scale
 from kgdist.kernels.cpu.screening import is_worth_screening, screen
+from kgdist.kernels.cpu.simd import LANES
 from kgdist.kernels.cpu.tiles import transpose
 from kgdist.kernels.spec import MASKED, NONE, Chunks, Comparator, Penalty, Projection
 
@@ -87,9 +88,14 @@ def _score(
     scratch: Scratch,
 ) -> float:
     """Return the loss, and leave its coefficients in `scratch.scores`."""
-    queries, scores, joined, d_scores = scratch.queries, scratch.scores, scratch.joined, scratch.d_scores
     negatives, n, dim = rows[own:], len(weights), len(scratch.columns)
-    own_negative, answer = len(negatives), len(negatives) + 1
+    own_negative, answer, width = len(negatives), len(negatives) + 1, (len(negatives) + LANES + 1) & -LANES
+    queries, scores, joined, d_scores = (
+        scratch.queries,
+        scratch.scores,
+        scratch.joined[:width],
+        scratch.d_scores[:width],
+    )
     transpose(scratch.columns, points[own:], dim)
     if comparator == Comparator.L2 or comparator == Comparator.SQUARED_L2:
         column_squares(scratch.columns, len(negatives), joined)

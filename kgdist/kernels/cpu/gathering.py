@@ -83,8 +83,7 @@ def gather(
 ) -> tuple[int, int, np.ndarray]:
     """Write each point's table row into `rows`. Returns n, the number of points before the negatives, and the
     points in the relation's space. `scratch.gathered` has them as they are in the table."""
-    n, own = _list_entities(chunks, chunk, rows)
-    table, count = parameters.entities.values, own + chunks.negatives.shape[1]
+    (n, own, count), table = _list_entities(chunks, chunk, rows), parameters.entities.values
     gathered, projected = scratch.gathered[:count], scratch.projected[:count]
     for point in range(count):
         expect(table[max(rows[min(point + AHEAD, count - 1)], 0)])
@@ -97,7 +96,7 @@ def gather(
 
 
 @inline
-def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, int]:
+def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, int, int]:
     n, has_own_negatives = 0, False
     while n < chunks.known.shape[1] and chunks.known[chunk, n] != NONE:
         has_own_negatives |= chunks.own_negative[chunk, n] != NONE
@@ -107,9 +106,11 @@ def _list_entities(chunks: Chunks, chunk: int, rows: np.ndarray) -> tuple[int, i
         if has_own_negatives:
             rows[2 * n + i] = chunks.own_negative[chunk, i]
     own = 3 * n if has_own_negatives else 2 * n
-    for j in range(chunks.negatives.shape[1]):
+    j = 0
+    while j < chunks.negatives.shape[1] and chunks.negatives[chunk, j] != NONE:
         rows[own + j] = chunks.negatives[chunk, j]
-    return n, own
+        j += 1
+    return n, own, own + j
 
 
 @kernel

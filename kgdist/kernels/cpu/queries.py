@@ -6,7 +6,7 @@ import numpy as np
 
 from kgdist.kernels import operators
 from kgdist.kernels.cpu.jit import inline, reduction
-from kgdist.kernels.cpu.rows import add_scaled, dot
+from kgdist.kernels.cpu.rows import add_product, add_scaled, dot
 from kgdist.kernels.spec import Operator, Penalty
 
 
@@ -14,13 +14,15 @@ class Op(IntEnum):
     """The operators of `kernels.operators`, as numbers."""
 
     TRANSLATE = 0
-    MULTIPLY = 1
-    COMPLEX_MULTIPLY = 2
-    ROTATE = 3
+    SCALE_AND_TRANSLATE = 1
+    MULTIPLY = 2
+    COMPLEX_MULTIPLY = 3
+    ROTATE = 4
 
 
 OPERATORS: dict[Operator, Op] = {
     operators.translate: Op.TRANSLATE,
+    operators.scale_and_translate: Op.SCALE_AND_TRANSLATE,
     operators.multiply: Op.MULTIPLY,
     operators.complex_multiply: Op.COMPLEX_MULTIPLY,
     operators.rotate: Op.ROTATE,
@@ -54,9 +56,13 @@ def apply(op: Op, known: np.ndarray, relation: np.ndarray, side: np.float32, que
     if op == Op.TRANSLATE:
         add_scaled(query, 1, known)
         add_scaled(query[: len(relation)], side, relation)
+    elif op == Op.SCALE_AND_TRANSLATE:
+        dim = len(relation) // 2
+        add_scaled(query, 1, known)
+        add_scaled(query[:dim], 1, relation)
+        add_product(query[:dim], known, relation[dim:])
     elif op == Op.MULTIPLY:
-        for k in range(len(relation)):
-            query[k] += known[k] * relation[k]
+        add_product(query[: len(relation)], known, relation)
     elif op == Op.COMPLEX_MULTIPLY:
         _add_complex_product(query, known, relation, len(relation) // 2, side, np.float32(1))
     else:
@@ -78,9 +84,15 @@ def backpropagate(
     if op == Op.TRANSLATE:
         add_scaled(d_known, 1, d_query)
         add_scaled(d_relation, side, d_query)
+    elif op == Op.SCALE_AND_TRANSLATE:
+        dim = len(relation) // 2
+        add_scaled(d_known, 1, d_query)
+        add_product(d_known[:dim], d_query, relation[dim:])
+        add_scaled(d_relation[:dim], 1, d_query)
+        add_product(d_relation[dim : 2 * dim], d_query, known)
     elif op == Op.MULTIPLY:
-        apply(op, d_query, relation, side, d_known)
-        apply(op, d_query, known, side, d_relation)
+        add_product(d_known[: len(relation)], d_query, relation)
+        add_product(d_relation[: len(relation)], d_query, known)
     elif op == Op.ROTATE:
         half = len(relation)
         _add_rotated(d_known, d_query, relation, -side)

@@ -58,6 +58,17 @@ def add_scaled(target: np.ndarray, factor: float | np.float32, source: np.ndarra
 
 
 @inline
+def add_product(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """target += a * b, over the target's length."""
+    whole, rest = _whole_and_rest(target)
+    for k in range(0, whole, LANES):
+        store(target, k, multiply_add(load(a, k), load(b, k), load(target, k)))
+    if rest:
+        last = multiply_add(load_last(a, whole, rest), load_last(b, whole, rest), load_last(target, whole, rest))
+        store_last(target, whole, rest, last)
+
+
+@inline
 def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
     """The dot product over the length of `a`."""
     (whole, rest), total = _whole_and_rest(a), zeros()

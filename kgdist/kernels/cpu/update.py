@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgdist.kernels.cpu.jit import inline, kernel
+from kgdist.kernels.cpu.jit import entry, inline, kernel
 from kgdist.kernels.cpu.rows import AHEAD, add_scaled, dot, expect, scale
 from kgdist.kernels.cpu.simd import aligned
 from kgdist.kernels.spec import NONE
@@ -80,6 +80,13 @@ def update(table: SparseTable, part: int, parts: int) -> None:
         add_scaled(values, -rate, gradient)
         if table.max_norm < np.inf:
             _clip(values, table.min_norm, table.max_norm)
+
+
+@entry
+def update_table(table: SparseTable) -> None:
+    """Apply all of a table's slots, in one thread."""
+    link(table.slots)
+    update(table, np.int64(0), np.int64(1))  # type: ignore[arg-type]
 
 
 @inline

@@ -94,4 +94,4 @@ def d_score(
         d_scores = tl.exp(scores - normaliser)
     else:
         d_scores = tl.exp(scores * temperature - normaliser) * tl.sigmoid(margin + scores)
-    return tl.where(scores == MASKED, 0.0, d_scores)
+    return d_scores

@@ -6,8 +6,10 @@ as a pointer to each one's first float, with a mask of those that exist.
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from kgdist.kernels import spec
 
@@ -16,22 +18,66 @@ MIN_SQUARED_DISTANCE = tl.constexpr(spec.MIN_SQUARED_DISTANCE)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
-def tiling(comparator: spec.Comparator, components: int, dim: int, precision: str) -> dict[str, Any]:
-    """The constants that the kernels are compiled for. DEPTH floats of each vector are read at a time."""
+PACKED_ROWS = 16
+AMPLE_SHARED_BYTES = 200 * 1024  # Hopper and Blackwell have this much for a program
+
+
+def tiling(comparator: spec.Comparator, components: int, dim: int, precision: str, shared_bytes: int) -> dict[str, Any]:
+    """The constants that the kernels are compiled for, on a card with that much shared memory for a program.
+
+    Packed vectors have WIDTH numbers, of which DEPTH are read at a time.
+    """
     is_product = comparator not in (spec.Comparator.L1, spec.Comparator.MODULUS)
-    places, on_tensor_cores = triton.next_power_of_2(components), is_product and precision == "tf32"
-    whole = max(16, triton.next_power_of_2(dim))
-    # These sizes are the largest that the compiler fits in registers and in 99 KB of shared memory.
+    places, precision = triton.next_power_of_2(components), precision if is_product else "float32"
+    rows, columns, depth, stages = (64, 64, 16, 2) if is_product else (32, 32, 4, 2)
+    if precision != "float32":
+        whole, size = max(16, triton.next_power_of_2(dim)), 2 if precision == "float16" else 4
+        depth = whole if whole * size <= (512 if shared_bytes >= AMPLE_SHARED_BYTES else 256) else 64
+        columns = 64 if shared_bytes >= AMPLE_SHARED_BYTES else 32
     return {
-        "DIM": dim,
+        "WIDTH": triton.cdiv(dim, 16) * 16 if precision != "float32" else dim,
         "COMPONENTS": components,
         "PLACES": places,
-        "ROWS": max(64 if is_product else 32, places),
-        "COLUMNS": 64 if comparator is spec.Comparator.DOT else 32,
-        "DEPTH": (whole if whole <= 128 else 64) if on_tensor_cores else 16 if is_product else 4,
+        "ROWS": max(rows, places),
+        "COLUMNS": columns,
+        "DEPTH": depth,
         "COMPARATOR": int(comparator),
-        "PRECISION": "tf32" if on_tensor_cores else "ieee",
+        "PRECISION": "ieee" if precision == "float32" else "tf32",
+        "num_warps": 4,
+        "num_stages": stages,
     }
+
+
+def pack(vectors: Tensor, width: int, precision: str = "float32") -> tuple[Tensor, Tensor]:
+    """Vectors [..., D] as the kernels read them: rounded and widened with zeros, and with their squared lengths."""
+    dtype, count = torch.float16 if precision == "float16" else torch.float32, vectors.shape[:-1].numel()
+    packed, squares = vectors.new_empty(count, width, dtype=dtype), vectors.new_empty(count, dtype=torch.float32)
+    if count:
+        grid, depth = (triton.cdiv(count, PACKED_ROWS),), min(triton.next_power_of_2(width), 256)
+        pack_kernel[grid](vectors.contiguous(), packed, squares, count, vectors.shape[-1], width, PACKED_ROWS, depth)
+    return packed, squares
+
+
+@triton.jit(do_not_specialize=["count"], do_not_specialize_on_alignment=["vectors"])  # so equal vectors give equal bits
+def pack_kernel(
+    vectors: tl.tensor,
+    packed: tl.tensor,
+    squares: tl.tensor,
+    count: tl.tensor,
+    DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """See `pack`. The lengths are those of the rounded vectors, or a short distance would drown in the rounding."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    total = tl.zeros((ROWS,), tl.float32)
+    for first in range(0, WIDTH, DEPTH):
+        rounded = load(vectors + row * DIM, row < count, first, DIM, DEPTH).to(packed.dtype.element_ty)
+        total += tl.sum(rounded.to(tl.float32) * rounded.to(tl.float32), 1)
+        k = first + tl.arange(0, DEPTH)[None, :]
+        tl.store(packed + row[:, None] * WIDTH + k, rounded, (row < count)[:, None] & (k < WIDTH))
+    tl.store(squares + row, total, row < count)
 
 
 @triton.jit
@@ -75,7 +121,7 @@ def compare(
     COMPARATOR: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """[n, m] every vector of `a` against every vector of `b`."""
+    """[n, m] every vector of `a` against every vector of `b`. Euclidean comparators get products, for `to_scores`."""
     scores = tl.zeros((a.shape[0], b.shape[0]), tl.float32)
     if COMPARATOR == L1:
         for first in range(0, DIM, DEPTH):
@@ -87,21 +133,23 @@ def compare(
             smoothing = tl.where(first + tl.arange(0, DEPTH) < DIM // 2, MIN_SQUARED_DISTANCE, 0.0)[None, None, :]
             scores -= tl.sum(tl.sqrt(real * real + imaginary * imaginary + smoothing), 2)
     else:
-        a_squares, b_squares = tl.zeros(a.shape, tl.float32), tl.zeros(b.shape, tl.float32)
         for first in range(0, DIM, DEPTH):
             x, y = load(a, has_a, first, DIM, DEPTH), load(b, has_b, first, DIM, DEPTH)
             if INTERPRETED and PRECISION == "ieee":  # there a product is BLAS, whose rounding varies by column
                 scores += tl.sum(x[:, None, :] * y[None, :, :], 2)
             else:
                 scores = tl.dot(x, tl.trans(y), scores, input_precision=PRECISION)
-            if COMPARATOR != DOT:
-                a_squares += tl.sum(x * x, 1)
-                b_squares += tl.sum(y * y, 1)
-        if COMPARATOR != DOT:
-            squared = a_squares[:, None] + b_squares[None, :] - 2 * scores
-            squared = tl.where(squared < MIN_SQUARED_DISTANCE, MIN_SQUARED_DISTANCE, squared)  # keeps NaN
-            scores = -tl.sqrt(squared) if COMPARATOR == L2 else -squared
     return scores
+
+
+@triton.jit
+def to_scores(compared: tl.tensor, a_squares: tl.tensor, b_squares: tl.tensor, COMPARATOR: tl.constexpr) -> tl.tensor:
+    """The scores [n, m] from what `compare` gave, and the squared lengths [n] and [m]."""
+    if COMPARATOR == L2 or COMPARATOR == SQUARED_L2:  # noqa: SIM109
+        squared = a_squares[:, None] + b_squares[None, :] - 2 * compared
+        squared = tl.maximum(squared, MIN_SQUARED_DISTANCE, propagate_nan=tl.PropagateNan.ALL)
+        compared = -tl.sqrt(squared) if COMPARATOR == L2 else -squared
+    return compared
 
 
 @triton.jit
@@ -152,6 +200,7 @@ def add_gradient(
     b: tl.tensor,
     has_b: tl.tensor,
     DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
     DEPTH: tl.constexpr,
     COMPARATOR: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -170,7 +219,8 @@ def add_gradient(
                 is_above = gaps(a, has_a, b, has_b, first, DIM, DEPTH) > 0
                 gradient = tl.sum(tl.where(is_above, coefficients[:, :, None], -coefficients[:, :, None]), 1)
             else:
-                gradient = tl.dot(coefficients, load(b, has_b, first, DIM, DEPTH), input_precision=PRECISION)
+                others = load(b, has_b, first, WIDTH, DEPTH)
+                gradient = tl.dot(coefficients.to(others.dtype), others, input_precision=PRECISION)
                 if COMPARATOR != DOT:
-                    gradient -= tl.sum(coefficients, 1)[:, None] * load(a, has_a, first, DIM, DEPTH)
+                    gradient -= tl.sum(coefficients, 1)[:, None] * load(a, has_a, first, WIDTH, DEPTH)
             add(d_a, has_a, first, gradient, DIM)

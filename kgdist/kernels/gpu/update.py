@@ -51,7 +51,7 @@ def update_kernel(
     else:
         has_won = (row >= 0) & (tl.load(claims + row, row >= 0, other=0) == slot)
         values = table + row * WIDTH
-        step, scale = tl.zeros((SLOTS,), tl.float32) + rate, tl.zeros((SLOTS,), tl.float32) + 1
+        step, scale = tl.zeros((SLOTS,), tl.float32) + tl.load(rate), tl.zeros((SLOTS,), tl.float32) + 1
         if ADAGRAD:
             history = tl.load(accumulators + row, has_won, other=0.0)
             for first in range(0, WIDTH, DEPTH):
@@ -89,16 +89,15 @@ def _moved(
 
 
 def update(tables: spec.Tables, name: str, rows: Tensor, row_gradients: Tensor, rule: spec.UpdateRule) -> None:
-    """See the reference."""
+    """See the reference. It overwrites the gradients. The rule's rate may be a tensor on the device."""
     table, count = rule.table.as_rows(tables[name]), rows.numel()
     accumulators, width = tables[rule.state.get("adagrad", name)], table[0].numel()  # SGD reads no state
     norms = (1.0, 1.0) if rule.constraint is unit_norm else (0.0, float(rule.max_norm))
     depth = min(triton.next_power_of_2(width), FLOATS_PER_PROGRAM)
     slots = min(FLOATS_PER_PROGRAM // depth, 128)
     claims = torch.empty(len(table), dtype=torch.int32, device=rows.device)
-    # A copy, because autograd may give two tables one gradient.
-    gradients = row_gradients.clone(memory_format=torch.contiguous_format)
-    arguments = table, accumulators, claims, rows.contiguous(), gradients, count, float(rule.rate), *norms
+    rate = rule.rate if isinstance(rule.rate, Tensor) else table.new_full((), rule.rate)
+    arguments = table, accumulators, claims, rows.contiguous(), row_gradients.contiguous(), count, rate, *norms
     for phase in range(3):
         update_kernel[(triton.cdiv(count, slots),)](
             *arguments, phase, bool(rule.state), norms[1] < inf, width, slots, depth

@@ -1,5 +1,7 @@
 """Counts the candidates that beat an answer."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,13 +11,26 @@ from kgdist.kernels.spec import KnownAnswers
 
 
 def count_block(scores: Tensor, answer_scores: Tensor, known: KnownAnswers, block: slice, first_id: int) -> Tensor:
-    """`Kernels.count_higher` for a block of the queries, from its float64 scores [n, m] -> [n, 2]."""
-    lead = scores.float() - answer_scores[block, None]
-    beats = (lead.sign() + 1) / 2 + lead * 0  # NaN unless both scores are finite
-    start, lengths = known.start[block], known.stop[block] - known.start[block]
-    query = np.repeat(np.arange(len(start)), lengths)
-    column = known.entities[concatenated_ranges(start, lengths)] - first_id
-    inside = (column >= 0) & (column < scores.shape[1])
-    row, place = (torch.as_tensor(index[inside], device=scores.device) for index in (query, column))
-    known_beats = scores.new_zeros(len(start)).index_add_(0, row, beats[row, place].double())
-    return torch.stack([beats.sum(-1, dtype=torch.float64), known_beats], dim=-1)
+    """`Kernels.count_higher` for a block of the queries, from its scores [n, m] -> [n, 2]."""
+    own = KnownAnswers(known.start[block], known.stop[block], known.entities)
+    return count_blocks([(slice(0, len(scores)), scores)], answer_scores[block], own, first_id)
+
+
+def count_blocks(
+    blocks: Iterable[tuple[slice, Tensor]], answer_scores: Tensor, known: KnownAnswers, first_id: int
+) -> Tensor:
+    """The same for all queries, from blocks that follow each other. The known answers go to the device once."""
+    lengths = known.stop - known.start
+    query, column = np.arange(len(lengths)).repeat(lengths), known.entities[concatenated_ranges(known.start, lengths)]
+    counts, places = answer_scores.new_zeros(len(lengths), 2, dtype=torch.float64), None
+    for block, scores in blocks:
+        if places is None:
+            inside = (column >= first_id) & (column < first_id + scores.shape[1])
+            query = query[inside]
+            places = torch.as_tensor(np.stack([query, column[inside] - first_id]), device=scores.device)
+        lead = scores.float() - answer_scores[block, None]
+        spoiled = (lead * 0).sum(-1)  # NaN unless all scores are finite
+        signs, (row, own) = lead.sign_(), places[:, slice(*query.searchsorted([block.start, block.stop]))]
+        counts[block, 0] = (signs.sum(-1, dtype=torch.float64) + scores.shape[1]) / 2 + spoiled
+        counts[:, 1].index_add_(0, row, (signs[row - block.start, own].double() + 1) / 2)
+    return counts

@@ -40,7 +40,8 @@ def compare(comparator: Comparator, queries: Tensor, candidates: Tensor) -> Tens
 
 def join(scores: Tensor, weights: Tensor) -> Tensor:
     """The log of the mixture: [B, M, m], [B, M] -> [B, m]."""
-    return (scores + weights.log()[..., None]).logsumexp(-2)
+    terms = scores + weights.log()[..., None]
+    return terms.squeeze(-2) if terms.shape[-2] == 1 else terms.logsumexp(-2)
 
 
 def score_shared(comparator: Comparator, queries: Tensor, weights: Tensor, candidates: Tensor) -> Tensor:
@@ -77,7 +78,7 @@ def build_queries(formula: Formula, relations: Tables, known: Tensor, relation: 
         known = project(formula, relations, relation, known.double()).float()
     table = formula.vectors(relations)
     vectors = known.new_empty(len(known), table.shape[1], known.shape[1])
-    size = len(known) if known.is_cuda else ROWS_IN_CACHE
+    size = ROWS_IN_CACHE if known.is_cpu else len(known)
     for out, own, rows, sides in zip(*(part.split(size) for part in (vectors, known, relation, side)), strict=True):
         out[:] = formula.operator(own[:, None], table[rows], sides[:, None, None])
     return QueryVectors(vectors, relation)

@@ -1,11 +1,19 @@
 """Sparse updates of a table."""
 
+from collections.abc import Callable
 from math import inf
 
 from torch import Tensor
 
 from kgdist.kernels.spec import NONE, Tables, UpdateRule
 from kgdist.tables import FROZEN
+
+Update = Callable[[Tables, str, Tensor, Tensor, UpdateRule], None]  # see `update`
+
+
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """A copy of the rows at an index of any shape. NONE gives row 0."""
+    return table.index_select(0, index.flatten().clamp_min(0)).view(index.shape + table.shape[1:])
 
 
 def unless_frozen(tables: Tables, name: str, rule: UpdateRule, rows: Tensor) -> Tensor:

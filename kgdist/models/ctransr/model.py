@@ -50,10 +50,8 @@ class CTransR(MixtureModel, TransR):
 
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         """Each pair takes its own cluster. The true pair's would tell the other candidates the answer."""
-        first, last = (int(end) for end in r.weight.nonzero()[[0, -1], 0])
-        vectors = r.vector[first : last + 1]
-        scores = self.fits(h, r, t, vectors) - self.config.alpha * (vectors - r.vector[0]).square().sum(-1)
-        return scores[..., 0] if first == last else scores.gather(-1, self.route(h, r, t)[..., None] - first)[..., 0]
+        scores = self.fits(h, r, t, r.vector) - self.config.alpha * (r.vector - r.vector[0]).square().sum(-1)
+        return scores.gather(-1, self.route(h, r, t)[..., None])[..., 0]
 
     def explain(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         """Minus the squared distance of the anchors' offset from each cluster's centre."""

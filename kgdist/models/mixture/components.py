@@ -38,6 +38,7 @@ class Components:
     def __init__(self, tables: Arrays, row: int, inherited: Sequence[str] = ("vector",)) -> None:
         self.tables, self.row, self._inherited = tables, row, inherited
         self.vector, self.weight, self.centre = (tables[name][row] for name in ("vector", "weight", "centre"))
+        self.vector = self.vector[:, : self.centre.shape[1]]  # the translations, without any scales
 
     def alive(self) -> np.ndarray:
         """The heaviest first."""

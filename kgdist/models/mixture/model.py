@@ -12,14 +12,14 @@ from kgdist.tables import Table, Tables
 class MixtureModel(FusedModel):
     """Each relation has places for several vectors. A place is in use, or live, if its `weight` is above 0."""
 
-    def component_tables(self, start: Initializer, count: int) -> dict[str, Table]:
+    def component_tables(self, start: Initializer, count: int, width: int | None = None) -> dict[str, Table]:
         """Places for that many components, the first of which is live. An id is never used twice in a relation."""
-        vector, weight = start.full(0, count, self.dim), start.full(0, count)
-        vector[:, 0], weight[:, 0] = start.random(self.dim), 1
+        vector, weight = start.full(0, count, width or self.dim), start.full(0, count)
+        vector[:, 0, : self.dim], weight[:, 0] = start.random(self.dim), 1
         return {
             "vector": Table(vector, components=True, regularised=True),
             "weight": Table(weight, trained=False),
-            "centre": Table(torch.zeros_like(vector), trained=False, components=True),
+            "centre": Table(start.full(0, count, self.dim), trained=False, components=True),
             "component_id": Table(start.full(0, count).int(), trained=False, components=True),
             "births": Table(start.full(0).int(), trained=False),
         }

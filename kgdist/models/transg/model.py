@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from kgdist.config import Settings
-from kgdist.kernels.operators import translate
+from kgdist.kernels.operators import scale_and_translate, translate
 from kgdist.kernels.spec import Formula, Rows, ScoreFunction, Selection
 from kgdist.models.base import Declarations, Initializer, RelationStatistics
 from kgdist.models.mixture.components import Rule
@@ -52,7 +52,16 @@ class TransG(MixtureModel):
 
     uses = tuple(
         f"model.{key}"
-        for key in ("distance", "max_components", "form", "birth_interval", "concentration", "weights", "variances")
+        for key in (
+            "distance",
+            "max_components",
+            "form",
+            "birth_interval",
+            "concentration",
+            "weights",
+            "variances",
+            "scales",
+        )
     )
     in_formula = ("score", "extra_margin")  # in the settings for which `training_formula` gives the formula
     centre_sign = 1
@@ -65,7 +74,7 @@ class TransG(MixtureModel):
     @property
     def formula(self) -> Formula:
         """TransE's, for each component."""
-        return Formula(translate, self.comparator)
+        return Formula(scale_and_translate if self.config.scales else translate, self.comparator)
 
     @property
     def training_formula(self) -> Formula | ScoreFunction:
@@ -85,7 +94,7 @@ class TransG(MixtureModel):
 
     def relation_tables(self, start: Initializer) -> Declarations:
         """The components, and whether the relation is `guided` (see `splitting`)."""
-        tables = self.component_tables(start, self.config.max_components)
+        tables = self.component_tables(start, self.config.max_components, self.dim * (1 + self.config.scales))
         if self.config.weights == "gradient":
             tables["weight"] = Table(tables["weight"].values, constraint=self._normalised)
         return tables | {"guided": Table(start.full(0).int(), trained=False)}
