@@ -85,13 +85,12 @@ BAD = {
     "only-header.tsv": ("head\trelation\ttail\n", "holds no triples"),
     "wide.tsv": (TSV.replace("\n", "\t0.5\n"), "has 4 columns.*--columns"),
     "late-column.csv": (CSV.replace("\n", ",\n") * 9 + "a,r,b,x\n", rf"line {9 * LINES + 1} has more columns"),
-    "spaced.csv": ("head,relation,tail\n" + CSV.replace(",", ", "), "spaces after its commas"),
-    "narrow.tsv": ("a\tb\nc\td\n", "needs columns for head, relation and tail"),
-    "odd-header.tsv": ("from\tkind\tto\n" + TSV, "--header .* --no-header"),
+    "narrow.tsv": ("a\nc\n", "needs columns for head, relation and tail"),
+    "odd-header.tsv": ("who\tkind\twhom\n" + TSV, "--header .* --no-header"),
     "two-headers.tsv": (TSV + "head\trelation\ttail\n" + TSV, rf"line {LINES + 1}: a header"),
     "cut.tsv.gz": (gzip.compress(TSV.encode())[:-20], "cut.tsv.gz"),
     "fake.tsv.xz": (TSV, "fake.tsv.xz"),
-    "two.zip": (zipped(TSV, TSV), "holds 2 files"),
+    "cut.zip": (zipped(TSV)[:-30], "cut.zip"),
     "null.parquet": (parquet(graphs.table([*TRIPLES, ("a", "r", None)])), f"row {LINES + 1}: the tail is empty"),
     "lists.parquet": (parquet(graphs.table([(["a"], "r", "b")])), "labels are text or numbers"),
     "huge.tsv": ("x" * 5_000_000 + "\tr\tb\n", "over 4 MiB"),
@@ -114,7 +113,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 @pytest.mark.parametrize("header", [True, False])
 def test_the_flags_settle_a_doubtful_first_row(header, tmp_path):
-    summary = import_file(tmp_path, "a.tsv", "from\tkind\tto\n" + TSV, header=header)
+    summary = import_file(tmp_path, "a.tsv", "who\tkind\twhom\n" + TSV, header=header)
     assert summary["triples"]["train"] == LINES + (not header)
 
 
@@ -136,7 +135,7 @@ def test_labels_stay_exactly_as_given(separator, tmp_path):
         "1e5",
         '"open',
         "a,b",
-        " a b ",
+        "a  b",
         "Ünï 日本",
         "'); --",
         "x" * 100_000,
@@ -192,8 +191,8 @@ def test_repeats_overlaps_unseen_entities_and_false_rows_are_reported(tmp_path):
 
 
 def test_a_fourth_column_of_other_values_is_refused(tmp_path):
-    (tmp_path / "test").write_text("a\tr\tb\t1\nb\tr\ta\t0\n")
-    with pytest.raises(KgdistError, match="line 2: the fourth column must be 1 or -1"):
+    (tmp_path / "test").write_text("a\tr\tb\t1\nb\tr\ta\t0.5\n")
+    with pytest.raises(KgdistError, match="line 2: column 4 marks rows as true or false"):
         import_file(tmp_path, "train", TSV, test=tmp_path / "test")
 
 

@@ -137,7 +137,7 @@ def test_a_label_past_the_limit_is_refused(tmp_path):
     ("name", "options", "relations"),
     [
         ("hetionet-edges-5k.sif.gz", {}, 24),
-        ("air-routes-edges.csv", {"columns": "~from,~label,~to"}, 2),
+        ("air-routes-edges.csv", {}, 2),
         ("dbpedia-sample.nt", {}, None),
     ],
 )

@@ -69,7 +69,7 @@ def test_weights_and_quotes_pass_through(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"test": 0.5}, "only 0 of 10 can be"),
+        ({"test": 0.5}, "only 0 of 10 were found"),
         ({"valid": 1.5}, "a share below 1 or a whole"),
         ({"relations": ["R"]}, "Unknown relation 'R'"),
     ],

@@ -14,7 +14,18 @@ OtherData = Annotated[
     str | None, Option(metavar="DATASET", help="By default, the dataset that the run was trained on.")
 ]
 OutFolder = Annotated[str, Option(metavar="DIR", help="The folder to write.")]
-Columns = Annotated[str | None, Option(metavar="HEAD,RELATION,TAIL", help="Names, or positions from 1.")]
+Columns = Annotated[
+    str | None, Option(metavar="HEAD,RELATION,TAIL", help="Names, or positions from 1. Two make an edge list.")
+]
+Truth = Annotated[str | None, Option(metavar="COLUMN", help="A column that marks rows as true or false.")]
+Types = Annotated[str | None, Option(metavar="HEAD_TYPE,TAIL_TYPE", help="For ids that are unique only within a type.")]
+Ignore = Annotated[str | None, Option(metavar="COLUMN,...", help="Columns that say nothing about the triples.")]
+Format = Annotated[
+    str | None,
+    Option(metavar="NAME", help="text, csv, tsv, parquet, jsonl, openke, nt, nq, ttl, trig, n3, rdf or jsonld."),
+]
+Separator = Annotated[str | None, Option(metavar="TEXT", help="One character, `tab` or `space`.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text that is not UTF-8, such as utf-16 or cp1252.")]
 Header = Annotated[bool | None, Option(help="Whether text files have a header. By default their first row tells.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The training triples' weights, by name or position.")]
 ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, which the options override.")]

@@ -30,6 +30,7 @@ def show(result: Any, as_json: bool, lines: Callable[[Any], Iterator[str]]) -> N
 
 def import_lines(summary: dict[str, Any]) -> Iterator[str]:
     """The counts and findings of `import`."""
+    yield from _read_lines(summary["read"])
     yield f"{summary['entities']:,} entities in {summary['partitions']} partitions, {summary['relations']:,} relations"
     for split, count in summary["triples"].items():
         names = _FINDINGS | ({"repeats": "repeats dropped"} if split == "train" else {})
@@ -43,12 +44,24 @@ def import_lines(summary: dict[str, Any]) -> Iterator[str]:
             yield f"{count:,} {kind} are not in train, so nothing can be learned about them."
 
 
+def _read_lines(read: dict[str, Any]) -> Iterator[str]:
+    for source in read["sources"]:
+        roles = ", ".join(f"{role} from column {_plain(column)}" for role, column in source["columns"].items())
+        yield f"Read {source['parts']:,} part{'s' * (source['parts'] > 1)} of {source['format']}: {roles}."
+    yield from (f"  {_triple({role: label[:80] for role, label in triple.items()})}" for triple in read["examples"])
+    for kind, found in read.get("lookalikes", {}).items():
+        if found["count"]:
+            pairs = "; ".join(f"{a[:80]!r} and {b[:80]!r}" for a, b in found["examples"])
+            yield f"{found['count']:,} groups of {kind} look alike, and stay apart: {pairs}"
+
+
 def _skipped_lines(summary: dict[str, Any]) -> Iterator[str]:
     return (f"{count:,} {kind} were skipped." for kind, count in summary["skipped"].items() if count)
 
 
 def split_lines(result: dict[str, Any]) -> Iterator[str]:
     """The sizes and leaks of `split`."""
+    yield from _read_lines(result["read"])
     yield f"{result['out']}: " + ", ".join(f"{count:,} {split}" for split, count in result["triples"].items())
     yield from _skipped_lines(result)
     yield f"{result['repeats_dropped']:,} repeated rows were dropped, so no triple is in two splits."

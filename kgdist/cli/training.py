@@ -12,9 +12,15 @@ from kgdist.cli.options import (
     Columns,
     ConfigFile,
     Dim,
+    Encoding,
+    Format,
     Header,
+    Ignore,
     Model,
     OutFolder,
+    Separator,
+    Truth,
+    Types,
     Weight,
 )
 
@@ -37,6 +43,12 @@ def import_(
     columns: Columns = None,
     weight: Weight = None,
     header: Header = None,
+    truth: Truth = None,
+    types: Types = None,
+    ignore: Ignore = None,
+    format: Format = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
     partitions: Annotated[int | None, Option(help="Entity partitions. By default 16 to 256, by size.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -52,6 +64,12 @@ def import_(
         weight=weight,
         columns=columns,
         header=header,
+        truth=truth,
+        types=types,
+        ignore=ignore,
+        format=format,
+        separator=separator,
+        encoding=encoding,
         partitions=partitions,
     )
     printing.show(summary, as_json, printing.import_lines)
@@ -70,6 +88,12 @@ def split(
     columns: Columns = None,
     weight: Weight = None,
     header: Header = None,
+    truth: Truth = None,
+    types: Types = None,
+    ignore: Ignore = None,
+    format: Format = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Split triples into train, valid and test, and report leakage."""
@@ -83,6 +107,12 @@ def split(
         columns=columns,
         weight=weight,
         header=header,
+        truth=truth,
+        types=types,
+        ignore=ignore,
+        format=format,
+        separator=separator,
+        encoding=encoding,
     )
     printing.show(result, as_json, printing.split_lines)
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kgdist.errors import KgdistError, unknown
-from kgdist.importing.columns import USUAL_NAMES, ReadOptions, find_column
-from kgdist.importing.rows import as_text
-from kgdist.importing.sources import Part, Source, open_source
+from kgdist.importing.names import HEAD, RELATION, TAIL, find_column
+from kgdist.importing.options import ReadOptions
+from kgdist.importing.rows import Part, as_text
+from kgdist.importing.sources import Source, open_source
 
 NO_RELATION = "NA"
 ROLES = {
-    **dict(zip(("head", "relation", "tail"), USUAL_NAMES, strict=True)),
+    **dict(zip(("head", "relation", "tail"), (HEAD[:3], RELATION[:2], TAIL[:3]), strict=True)),
     "sentence": ("sentence", "text"),
     "head_name": ("head_name",),
     "tail_name": ("tail_name",),
@@ -44,7 +45,7 @@ def parse_roles(columns: str | None) -> dict[str, str]:
 
 def read_mentions(name: str, source: Source, roles: dict[str, str], header: bool | None) -> list[Mention]:
     """Columns are found by `roles`, or else by their usual names in a header."""
-    options = ReadOptions(tuple(roles.values()), header)
+    options = ReadOptions(tuple(roles.values()), header, is_prose=True)
     if header is None and not all(roles.get(role, "").isdecimal() for role in REQUIRED):
         options = replace(options, header=True)
     mentions = []
@@ -70,8 +71,8 @@ def _find_roles(part: Part, roles: dict[str, str]) -> dict[str, int]:
     header, width, positions = part.first_row if part.is_header else (), len(part.first_row), {}
     for role, usual in ROLES.items():
         found = [find_column(column, header, width) for column in ([roles[role]] if role in roles else usual)]
-        if max(found) >= 0:
-            positions[role] = next(position for position in found if position >= 0)
+        if (position := next((own for own in found if own is not None), None)) is not None:
+            positions[role] = position
         elif role in REQUIRED or (role in roles and role != "relation"):
             raise KgdistError(
                 f"{part.origin} has no column for the {role}. Its first row is "

@@ -100,6 +100,12 @@ class Encoding:
                 SELECT label, nullif(max(name), '') AS name, nullif(max(type), '') AS type FROM names GROUP BY label
         """)
 
+    def add_staged_types(self) -> None:
+        """Take the types from the columns beside the triples."""
+        self._db.execute(
+            "INSERT INTO names SELECT DISTINCT label, NULL, type FROM typed SEMI JOIN entities USING (label)"
+        )
+
     def types(self) -> list[str]:
         """The distinct entity types, sorted."""
         found = self._db.table(f"SELECT DISTINCT type FROM names WHERE type NOT NULL ORDER BY 1 LIMIT {MAX_TYPES + 1}")

@@ -1,4 +1,4 @@
-"""Reads N-Triples. A label is an IRI without its brackets, or a blank node's `_:name`."""
+"""Reads RDF. A label is an IRI without its brackets, or a blank node's `_:name`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,20 +9,27 @@ import pyarrow as pa
 from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
 from kgdist.errors import KgdistError
-from kgdist.importing.rows import Rows
-
-BATCH_ROWS = 1 << 16
+from kgdist.importing.rows import BATCH_ROWS, Rows
 
 
-def read_ntriples(origin: str, file: IO[bytes], skipped: Counter[str]) -> Iterator[Rows]:
-    """Statements about literals are no edges. They are counted in `skipped`."""
+def read_rdf(origin: str, file: IO[bytes], extension: str, scope: str, skipped: Counter[str]) -> Iterator[Rows]:
+    """Statements about literals are no edges. They are counted in `skipped`.
+
+    Where a syntax has blank nodes without names, all are numbered, and their labels end in the file's `scope`.
+    """
+    syntax, unnamed = RdfFormat.from_extension(extension), dict[str, int]()
+    assert syntax is not None
 
     def label(term: object) -> str:
         if isinstance(term, NamedNode):
             return term.value
-        return f"_:{term.value}" if isinstance(term, BlankNode) else str(term)
+        if not isinstance(term, BlankNode):
+            return str(term)
+        if extension in ("nt", "nq"):  # these name every node, and are often one dump in parts
+            return f"_:{term.value}"
+        return f"_:{unnamed.setdefault(term.value, len(unnamed))}{scope}"
 
-    statements = parse(file, RdfFormat.N_TRIPLES, lenient=True)  # published dumps have IRIs that are not quite valid
+    statements = parse(file, syntax, lenient=True)  # published dumps have IRIs that are not quite valid
     try:
         while batch := list(islice(statements, BATCH_ROWS)):
             edges = [
@@ -36,4 +43,5 @@ def read_ntriples(origin: str, file: IO[bytes], skipped: Counter[str]) -> Iterat
                     [pa.array(column, pa.large_string()) for column in zip(*edges, strict=True)], lambda _: origin
                 )
     except SyntaxError as error:
-        raise KgdistError(f"{origin}, line {error.lineno}: this is not N-Triples. {error.msg}") from error
+        place = f"{origin}, line {error.lineno}" if error.lineno else origin
+        raise KgdistError(f"{place}: this is not {syntax.name}. {error.msg}. --format names another format.") from error

@@ -1,75 +1,71 @@
-"""Checks the rows of a source, whatever its format."""
+"""A source's rows, whatever its format."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kgdist.data.dataset import COLUMNS
 from kgdist.errors import KgdistError
-from kgdist.importing.columns import USUAL_NAMES, ReadOptions
 
 MAX_ROW_BYTES = 1 << 22
-_TRUE, _FALSE = ["1", "+1", "1.0"], ["-1", "-1.0"]
-_CASES = (str.lower, str.title, str.upper)
+BATCH_ROWS = 1 << 15  # so that long labels, too, take little memory
 
 
 class Rows(NamedTuple):
     """A batch of a source's rows, by column."""
 
-    columns: list[pa.Array]  # head, relation, tail and perhaps a fourth
+    columns: list[pa.Array]
     place: Callable[[int], str]  # says where a row stands in its source
 
 
-def check_rows(batches: Iterable[Rows], options: ReadOptions) -> Iterator[pa.Table]:
-    """Tables of head, relation, tail, truth and weight. Blank rows are left out, and any other flaw is an error."""
-    has_false, stray = False, None
-    for columns, place in batches:
-        texts = [as_text(column, place) for column in columns]
-        blank = [pc.or_kleene(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts]
-        filled = pc.invert(reduce(pc.and_, blank))
-        for text in texts:
-            if (row := _first(pc.greater(pc.binary_length(text), MAX_ROW_BYTES))) is not None:
-                raise KgdistError(f"{place(row)}: a label has over {MAX_ROW_BYTES >> 20} MiB.")
-        for name, is_blank in zip(COLUMNS, blank, strict=False):
-            if (row := _first(pc.and_(is_blank, filled))) is not None:
-                raise KgdistError(f"{place(row)}: the {name} is empty.")
-        if options.header is not False and (row := _first(_is_header(texts))) is not None:
-            raise KgdistError(f"{place(row)}: a header stands among the triples. Remove it, or pass --no-header.")
+@dataclass(frozen=True)
+class Part:
+    """One file or table."""
 
-        truth, weights = pa.repeat(True, len(filled)), pa.nulls(len(filled), pa.float32())
-        if options.weight:
-            weights = _weights(texts[3], filled, place)
-        elif len(texts) == 4:
-            marks = pc.utf8_trim_whitespace(texts[3])
-            truth = pc.invert(pc.is_in(marks, pa.array(_FALSE)))
-            has_false |= truth.false_count > 0
-            row = _first(pc.and_(filled, pc.invert(pc.is_in(marks, pa.array(_TRUE + _FALSE)))))
-            if stray is None and row is not None:
-                stray = f"{place(row)}: the fourth column must be 1 or -1, and is {texts[3][row].as_py()!r}."
-            # Once --columns has chosen three, a fourth of other values is no concern of ours.
-            if stray and (has_false or not options.columns):
-                raise KgdistError(stray + ("" if has_false else " To ignore it, pass --columns."))
-        yield pa.table([*texts[:3], truth, weights], names=[*COLUMNS, "truth", "weight"]).filter(filled)
+    origin: str
+    format: str
+    first_row: list[str]  # the header, if there is one
+    is_header: bool
+    read_own: Callable[[list[int]], Iterator[Rows]]  # see `read`
+    skipped: Counter[str] = field(default_factory=Counter)  # what is no triple, by kind, once the part is read
+    is_text: bool = False  # so that only its first row tells whether it has a header
+    constants: dict[str, str] = field(default_factory=dict)  # more columns, from folders such as relation=treats
+    is_false: bool = False  # by its name, a file of false triples
 
+    @property
+    def width(self) -> int:
+        """The number of its own columns."""
+        return len(self.first_row)
 
-def _weights(text: pa.Array, filled: pa.Array, place: Callable[[int], str]) -> pa.Array:
-    numbers = pc.utf8_trim_whitespace(text)
-    is_number = pc.match_substring_regex(numbers, r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$").fill_null(False)
-    weights = pc.if_else(is_number, numbers, "inf").cast(pa.float64()).cast(pa.float32())
-    if (row := _first(pc.and_(filled, pc.is_inf(weights)))) is not None:
-        raise KgdistError(
-            f"{place(row)}: a weight must be a number of 0 or more, such as 0.5, and is {text[row].as_py()!r}."
-        )
-    return weights
+    @property
+    def names(self) -> list[str]:
+        """Of its own columns, which are empty without a header, and then of the constants."""
+        return [*(self.first_row if self.is_header else [""] * self.width), *self.constants]
+
+    def column_name(self, position: int) -> str:
+        """What a user would type for a column."""
+        return self.names[position] or str(position + 1)
+
+    def listed(self) -> str:
+        """The first row, for a message."""
+        return ", ".join(repr(value[:40]) for value in self.first_row)
+
+    def read(self, positions: list[int]) -> Iterator[Rows]:
+        """The columns at some positions, without the header."""
+        own, values = [position for position in positions if position < self.width], list(self.constants.values())
+        for columns, place in self.read_own(own):
+            found, count = dict(zip(own, columns, strict=True)), len(columns[0])
+            yield Rows([found[p] if p in found else pa.repeat(values[p - self.width], count) for p in positions], place)
 
 
 def as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
     """A column of text, bytes or numbers as UTF-8 text. `place` names a row for errors."""
     if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)  # pandas' mark for a missing value
+        return _floats_as_text(column, place)
     try:
         return column.cast(pa.large_string())
     except pa.ArrowNotImplementedError as error:
@@ -77,13 +73,23 @@ def as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
     except pa.ArrowInvalid as error:
         values = (value or b"" for value in column.to_pylist())
         row = next(row for row, value in enumerate(values) if value.decode(errors="replace").encode() != value)
-        raise KgdistError(f"{place(row)}: the text is not UTF-8. Save the file as UTF-8.") from error
+        raise KgdistError(
+            f"{place(row)}: the text is not UTF-8. Save the file as UTF-8, or import it with --encoding."
+        ) from error
 
 
-def _is_header(texts: list[pa.Array]) -> pa.Array:
-    words = ([case(name) for name in names for case in _CASES] for names in USUAL_NAMES)
-    return reduce(pc.and_, (pc.is_in(text, pa.array(usual)) for text, usual in zip(texts, words, strict=False)))
+def _floats_as_text(column: pa.Array, place: Callable[[int], str]) -> pa.Array:
+    """pandas turns a column of ids into floats if one is missing, and marks that one as NaN."""
+    values = column.to_numpy(zero_copy_only=False)
+    if len(rounded := np.flatnonzero(np.abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1))):
+        raise KgdistError(
+            f"{place(rounded[0])}: {values[rounded[0]]} is stored as a float, which has lost its last digits. "
+            "Save the column as integers or text."
+        )
+    whole = pa.array(np.nan_to_num(values).astype(np.int64)).cast(pa.large_string())
+    return pc.if_else(values % 1 == 0, whole, pa.array(values, from_pandas=True).cast(pa.large_string()))
 
 
-def _first(mask: pa.Array) -> int | None:
+def first_true(mask: pa.Array) -> int | None:
+    """The first row where a condition holds."""
     return pc.index(mask, True).as_py() if mask.true_count else None

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgdist.data.dataset import SPLITS
 from kgdist.errors import KgdistError, unknown
-from kgdist.importing.columns import ReadOptions, parse_columns
+from kgdist.importing.cover import small_cover
 from kgdist.importing.files import require_outside
+from kgdist.importing.options import Columns, ReadOptions
+from kgdist.importing.plausibility import require_graph
 from kgdist.importing.sources import Source, source_name
 from kgdist.importing.staging import BATCH_ROWS, Staging, open_staging
 from kgdist.storage import Location
@@ -26,9 +30,15 @@ def split(
     test: float = 0.05,
     relations: Sequence[str] = (),
     seed: int = 0,
-    columns: str | Sequence[str | int] | None = None,
+    columns: Columns = None,
     header: bool | None = None,
     weight: str | None = None,
+    truth: str | None = None,
+    types: Columns = None,
+    ignore: Columns = None,
+    format: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Write train.parquet, valid.parquet and test.parquet into the folder `out`, and report what leaks.
 
@@ -40,18 +50,21 @@ def split(
     for name, size in sizes.items():
         if not (0 <= size < 1 or (size >= 1 and float(size).is_integer())):
             raise KgdistError(f"--{name} must be a share below 1 or a whole number, and is {size}.")
+    options = ReadOptions.parse(columns, header, weight, truth, types, ignore, format, separator, encoding)
     require_outside(output.folder, source)
     output.check()
     with open_staging() as staging:
-        staging.add_source("train", source, ReadOptions(parse_columns(columns), header, weight=weight))
+        staging.add_source("train", source, options)
         if not (rows := staging.count("raw_train")):
             raise KgdistError(f"{source_name(source, 'The table')} holds no triples.")
-        staging.refuse_hidden_headers()
+        require_graph(staging)
+        read = staging.how_read()
         _assign(staging, sizes, [relations] if isinstance(relations, str) else list(relations), seed)
         report = {
             "out": str(output.folder),
             "triples": {name: staging.count(f"assigned WHERE split = {number}") for number, name in enumerate(SPLITS)},
             "repeats_dropped": rows - staging.count("assigned"),
+            "read": read,
             "skipped": dict(staging.skipped),
             **_leakage(staging),
         }
@@ -102,10 +115,10 @@ def _assign(staging: Staging, sizes: dict[str, float], relations: list[str], see
     """)
     eligible, spare = staging.count("keyed WHERE is_eligible"), staging.count("spare")
     valid, test = (round(size * eligible) if size < 1 else int(size) for size in sizes.values())
-    if valid + test > spare:
+    if valid + test > spare and (spare := _spare_more(staging)) < valid + test:
         raise KgdistError(
-            f"{valid + test:,} triples are to be held out, but only {spare:,} of {eligible:,} can be while every "
-            "entity keeps one in train. Lower --valid and --test."
+            f"{valid + test:,} triples are to be held out, but only {spare:,} of {eligible:,} were found that can be "
+            "while every entity and relation keeps one in train. Lower --valid and --test."
         )
     staging.execute(f"""
         CREATE TABLE assigned AS SELECT keyed.*, coalesce(split, 0) AS split FROM keyed LEFT JOIN (
@@ -114,6 +127,20 @@ def _assign(staging: Staging, sizes: dict[str, float], relations: list[str], see
         ) USING (sort_key);
         DROP TABLE keyed
     """)
+
+
+def _spare_more(staging: Staging) -> int:
+    """Choose the table `spare` with more care, in memory, and return its size."""
+    table = staging.table("""
+        WITH codes AS (SELECT label, row_number() OVER (ORDER BY label) AS code
+                       FROM (SELECT head AS label FROM keyed UNION SELECT tail FROM keyed))
+        SELECT h.code AS head, dense_rank() OVER (ORDER BY relation) AS relation, t.code AS tail, is_eligible, sort_key
+        FROM keyed JOIN codes h ON h.label = head JOIN codes t ON t.label = tail ORDER BY sort_key
+    """)
+    *columns, is_eligible, keys = (column.to_numpy() for column in table.columns)
+    staging.execute("DELETE FROM spare")
+    staging.insert("spare", pa.table({"sort_key": keys[~small_cover(np.stack(columns, axis=1), ~is_eligible)]}))
+    return staging.count("spare")
 
 
 def _leakage(staging: Staging) -> dict[str, Any]:

@@ -9,21 +9,36 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kgdist import machine
 from kgdist.data.dataset import COLUMNS, SPLITS
 from kgdist.errors import KgdistError
-from kgdist.importing.columns import ReadOptions, choose_columns
-from kgdist.importing.rows import check_rows
-from kgdist.importing.sources import Part, Source, open_source
+from kgdist.importing.options import ReadOptions
+from kgdist.importing.roles import assign_roles
+from kgdist.importing.rows import Part
+from kgdist.importing.sources import Source, open_source
+from kgdist.importing.triples import read_triples
 
 MOST_MB, FEWEST_MB, MB_PER_THREAD = 2000, 100, 250
 RESERVED_MB = 400  # for Python, Arrow and the batches on their way
-BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 16
+
+
+class Reading(NamedTuple):
+    """How one file or table was read."""
+
+    split: str
+    origin: str
+    format: str
+    columns: dict[str, str]  # by role
+    guessed: frozenset[str]  # see `Roles`
+    first_triple: tuple[str, ...]  # if that might have been a header
+    guessed_header: tuple[str, ...]  # the names of the three roles, if they might have been a triple
 
 
 def memory_mb() -> int:
@@ -68,12 +83,13 @@ class Staging:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._db = connection
         self.skipped = Counter[str]()
-        self._suspects: list[tuple[str, str, list[str]]] = []  # split, origin, first row
+        self.readings: list[Reading] = []
         self._db.execute("SET enable_progress_bar = false")
         for split in SPLITS:
             self._db.execute(
                 f"CREATE TABLE raw_{split} (head TEXT, relation TEXT, tail TEXT, truth BOOL, weight FLOAT)"
             )
+        self._db.execute("CREATE TABLE typed (label TEXT, type TEXT)")  # as columns beside the triples say
         self._db.execute("CREATE VIEW raw AS FROM raw_train UNION ALL FROM raw_valid UNION ALL FROM raw_test")
 
     def add_source(self, split: str, source: Source, options: ReadOptions) -> None:
@@ -84,35 +100,32 @@ class Staging:
                 self.skipped.update(part.skipped)
 
     def _add(self, split: str, part: Part, options: ReadOptions) -> None:
-        positions = choose_columns(part.origin, part.first_row, part.is_header, options)
-        may_be_header = options.header is None and not part.is_header
-        for batch in check_rows(part.read(positions), options):
-            if may_be_header and len(batch):
-                self._suspects.append((split, part.origin, [batch[name][0].as_py() for name in COLUMNS]))
-                may_be_header = False
-            self.insert(f"raw_{split}", batch)
+        roles, first = assign_roles(part, options), tuple[str, ...]()
+        is_unsure = part.is_text and options.header is None and not options.by_name
+        for batch in read_triples(part, roles, options):
+            if is_unsure and not part.is_header and not first and len(batch):
+                first = tuple(batch[name][0].as_py() for name in COLUMNS)
+            for end in (end for end in ("head", "tail") if f"{end} type" in batch.column_names):
+                self.insert("typed", batch.group_by([end, f"{end} type"]).aggregate([]).drop_null())
+            if split == "train" and (false := pc.sum(pc.invert(batch["truth"])).as_py()):
+                self.skipped["false rows"] += false
+                batch = batch.filter(batch["truth"])
+            self.insert(f"raw_{split}", batch.select([*COLUMNS, "truth", "weight"]))
+        columns = roles.described(part)
+        header = tuple(columns.get(role, "") for role in COLUMNS) if is_unsure and part.is_header else ()
+        self.readings.append(Reading(split, part.origin, part.format, columns, roles.guessed, first, header))
+
+    def how_read(self) -> dict[str, Any]:
+        """For a user to check: each way in which some files were read, and a few triples."""
+        ways = Counter((r.format, tuple(sorted(r.columns.items()))) for r in self.readings)
+        return {
+            "sources": [{"format": name, "columns": dict(columns), "parts": n} for (name, columns), n in ways.items()],
+            "examples": self.table("SELECT head, relation, tail FROM raw_train ORDER BY ALL LIMIT 3").to_pylist(),
+        }
 
     def count(self, table: str) -> int:
         """The number of rows in what may follow FROM."""
         return self.value(f"SELECT count(*) FROM {table}")
-
-    def refuse_hidden_headers(self) -> None:
-        """A first row looks like a header if only other first rows have its values, while relations recur."""
-        firsts = [row for _, _, row in self._suspects]
-        rows = self.count("raw") - len(firsts)
-        for row in dict.fromkeys(map(tuple, firsts)):
-            uses = self.value("SELECT count(*) FROM raw WHERE relation = ?", row[1])
-            if uses > sum(first[1] == row[1] for first in firsts):
-                continue
-            uses = self.value("SELECT count(*) FROM raw WHERE head IN ($1, $2) OR tail IN ($1, $2)", *row[::2])
-            if uses > firsts.count(list(row)):
-                continue
-            if rows >= 2 * max(1, self.value("SELECT count(DISTINCT relation) FROM raw WHERE relation <> ?", row[1])):
-                origin = self._suspects[firsts.index(list(row))][1]
-                raise KgdistError(
-                    f"The first row of {origin}, {', '.join(repr(value[:40]) for value in row)}, looks like a "
-                    "header. Pass --header if it is one, and --no-header if it is a triple."
-                )
 
     def insert(self, table: str, rows: pa.Table) -> None:
         """Append rows to a table."""

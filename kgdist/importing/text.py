@@ -1,168 +1,144 @@
-"""Reads separated text. Every field stays a string."""
+"""Reads separated text with pyarrow. Every field stays a string."""
 
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from kgdist.errors import KgdistError
-from kgdist.importing.columns import ReadOptions, usual_positions
-from kgdist.importing.rows import MAX_ROW_BYTES, Rows
-
-SAMPLE_LINES = 200
-SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
+from kgdist.importing.options import ReadOptions
+from kgdist.importing.rows import MAX_ROW_BYTES, Rows, as_text, first_true
+from kgdist.importing.text_layout import COMMENT, Layout, too_long
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How a text file separates and quotes its fields, and where its rows begin."""
+class TextReader:
+    """Reads one file once, and counts in `skipped` what it passes over."""
 
-    separator: str
-    quoted: bool
-    first_row: list[str]  # the header, if there is one
-    width: int  # with the empty columns that a separator at the end of each row makes
-    is_header: bool
-    skipped_lines: int  # the header and what stands above it
+    def __init__(self, origin: str, layout: Layout, options: ReadOptions, skipped: Counter[str]) -> None:
+        self._origin, self._layout, self._options, self._skipped = origin, layout, options, skipped
+        self._passed_lines: list[int] = []
+        self._short_rows: list[str] = []
+        self._bad_row: pa.csv.InvalidRow | None = None
+        self._names = [str(position) for position in range(layout.width)]
+        skipped.update(["comment lines"] * layout.comments)
 
-
-def find_layout(origin: str, file: IO[bytes], options: ReadOptions) -> Layout | None:
-    """How a file is laid out, going by its first lines. None if it has no rows."""
-    start = file.read(MAX_ROW_BYTES)
-    if len(start) == MAX_ROW_BYTES:
-        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r")) + 1]
-        if not start.strip():
-            raise _too_long(origin)
-    if b"\0" in start[:1024]:
-        raise KgdistError(f"{origin} is neither UTF-8 text nor Parquet. Save it as UTF-8.")
-    # Bad bytes are reported later, with their line.
-    text = io.StringIO(start.decode("utf-8-sig", errors="replace"), newline=None).read()
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not (lines := list(islice(lines, SAMPLE_LINES))):
-        return None
-
-    separator = _find_separator(origin, [line for _, line in lines], options.fewest_columns)
-    # In tab-separated text a quote is part of the label, unless the writer has quoted every field.
-    quoted = separator != "\t" or all(_all_quoted(line.split("\t")[:3]) for _, line in lines[-2:])
-    rows = [(number, _split(line, separator, quoted)) for number, line in lines]
-    number, row = next(((n, row) for n, row in rows if sum(map(bool, row)) >= options.fewest_columns), rows[0])
-    is_header = options.header if options.header is not None else options.by_name or bool(usual_positions(row))
-    spaced = [field.startswith(" ") for _, fields in rows for field in fields[1:]]
-    if len(rows) > 1 and 2 * sum(spaced) > len(spaced):
-        raise KgdistError(
-            f"{origin} has spaces after its {SEPARATORS[separator]}s, which would become part of the labels. "
-            "Remove those spaces."
+    def read(self, file: IO[bytes], positions: list[int]) -> Iterator[Rows]:
+        """Batches of the chosen columns."""
+        layout, first = self._layout, 0
+        reading = partial(pa.csv.ReadOptions, use_threads=False, block_size=MAX_ROW_BYTES, column_names=self._names)
+        parsing = pa.csv.ParseOptions(
+            delimiter=layout.separator,
+            quote_char='"' if layout.quoted else False,
+            newlines_in_values=layout.quoted,
+            ignore_empty_lines=False,  # so that rows can be counted as lines
+            invalid_row_handler=self._on_bad_row,
         )
-    used = max(
-        options.fewest_columns,
-        min(len(row), 3),
-        *(position for _, fields in rows for position, field in enumerate(fields, 1) if field),
-    )
-    return Layout(separator, quoted, row[:used], len(row), is_header, number if is_header else 0)
+        converting = pa.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.large_binary()))
+        try:
+            with pa.csv.open_csv(_Standardised(file, layout), reading(), parsing, converting) as reader:
+                for batch in reader:
+                    yield self._checked(batch, positions, partial(self._line, first))
+                    first += len(batch)
+            if self._short_rows:
+                text = pa.BufferReader("\n".join(self._short_rows).encode())
+                for batch in pa.csv.read_csv(text, reading(), parsing, converting).to_batches():
+                    yield self._checked(batch, positions, lambda _: self._origin)
+        except pa.ArrowInvalid as error:
+            if row := self._bad_row:
+                cause = "a quote is never closed" if "\n" in row.text.strip() else ""
+                cause = cause or f"expected {row.expected_columns} {layout.name} columns and found {row.actual_columns}"
+                line = layout.skipped_lines + row.number
+                raise KgdistError(f"{self._origin}, line {line}: {cause}: {row.text[:100]!r}") from error
+            if "straddl" in str(error):
+                raise too_long(self._origin) from error
+            if "Empty CSV" not in str(error):
+                raise
+        finally:
+            reader = None  # stops its thread now, though a traceback may keep this frame
 
-
-def read_rows(origin: str, file: IO[bytes], layout: Layout, positions: list[int]) -> Iterator[Rows]:
-    """Batches of the chosen columns, as bytes."""
-    blank_lines: list[int] = []
-    bad_rows: list[pa.csv.InvalidRow] = []
-
-    def on_bad_row(row: pa.csv.InvalidRow) -> str:
-        if row.text.strip(f" \t{layout.separator}"):
-            bad_rows.append(row)
+    def _on_bad_row(self, row: pa.csv.InvalidRow) -> str:
+        separator, missing = self._layout.separator, row.expected_columns - row.actual_columns
+        if row.text.startswith("#") and (row.actual_columns == 1 or re.match(COMMENT, row.text)):
+            self._skipped["comment lines"] += 1
+        elif self._options.is_ragged and missing > 0 and "\n" not in row.text:
+            self._short_rows.append(row.text + separator * missing)
+        elif row.text.strip(f" \t{separator}"):
+            self._bad_row = row
             return "error"
-        blank_lines.append(row.number)
+        self._passed_lines.append(self._layout.skipped_lines + row.number)
         return "skip"
 
-    def place(first: int) -> Callable[[int], str]:
-        def line(index: int) -> str:
-            number = layout.skipped_lines + first + index + 1
-            for blank in blank_lines:
-                number += blank <= number
-            return f"{origin}, line {number}"
+    def _line(self, first: int, index: int) -> str:
+        number = self._layout.skipped_lines + first + index + 1
+        for passed in self._passed_lines:
+            number += passed <= number
+        return f"{self._origin}, line {number}"
 
-        return line
-
-    names = [str(position) for position in range(layout.width)]
-    unused = names[len(layout.first_row) :]
-    reading = pa.csv.ReadOptions(
-        use_threads=False, block_size=MAX_ROW_BYTES, skip_rows=layout.skipped_lines, column_names=names
-    )
-    parsing = pa.csv.ParseOptions(
-        delimiter=layout.separator,
-        quote_char='"' if layout.quoted else False,
-        newlines_in_values=layout.quoted,
-        ignore_empty_lines=False,  # so that rows can be counted as lines
-        invalid_row_handler=on_bad_row,
-    )
-    converting = pa.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.large_binary()), include_columns=[names[i] for i in positions] + unused
-    )
-    first = 0
-    try:
-        with pa.csv.open_csv(file, reading, parsing, converting) as reader:
-            for batch in reader:
-                for name in unused:
-                    if len(filled := np.flatnonzero(pc.binary_length(batch[name]))):
-                        raise KgdistError(f"{place(first)(filled[0])} has more columns than the rows above it.")
-                yield Rows(batch.columns[: len(positions)], place(first))
-                first += len(batch)
-    except pa.ArrowInvalid as error:
-        if bad_rows:
-            row = bad_rows[0]
-            raise KgdistError(
-                f"{origin}, line {row.number}: expected {row.expected_columns} {SEPARATORS[layout.separator]}-"
-                f"separated columns and found {row.actual_columns}: {row.text[:100]!r}"
-            ) from error
-        if "straddl" in str(error):
-            raise _too_long(origin) from error
-        if "Empty CSV" not in str(error):
-            raise
-    finally:
-        reader = None  # stops its thread now, though a traceback may keep this frame
+    def _checked(self, batch: pa.RecordBatch, positions: list[int], place: Callable[[int], str]) -> Rows:
+        layout, mark = self._layout, re.escape(self._layout.separator)
+        for column in batch.columns[len(layout.first_row) :]:
+            if (row := first_true(pc.match_substring_regex(column, r"\S"))) is not None:
+                raise KgdistError(f"{place(row)} has more columns than the rows above it.")
+        if self._options.is_prose:
+            return Rows([batch.column(position) for position in positions], place)
+        whole_row = rf"\n([^\n{mark}]*{mark}){{{min(layout.width - 1, 999)}}}[^\n{mark}]*(\n|$)"
+        for column in batch.columns if layout.quoted else ():
+            has_breaks = b"\n" in column.buffers()[2].to_pybytes()
+            if has_breaks and (row := first_true(pc.match_substring_regex(column, whole_row))) is not None:
+                raise KgdistError(f"{place(row)}: a quote opens, and takes in the rows below it.")
+        texts = [pc.utf8_trim(as_text(batch.column(position), place), " \N{NO-BREAK SPACE}") for position in positions]
+        if layout.comments and (is_comment := pc.match_substring_regex(batch.column(0), f"^{COMMENT}")).true_count:
+            self._skipped["comment lines"] += is_comment.true_count
+            texts = [pc.if_else(is_comment, "", text) for text in texts]
+        return Rows(texts, place)
 
 
-def _find_separator(origin: str, lines: list[str], fewest: int) -> str:
-    """The separator that cuts the most lines into equally many fields, `fewest` or more. A tab comes first."""
+class _Standardised:
+    """A file's rows as standard CSV: with no spaces that line up columns, and with quotes doubled and not escaped."""
 
-    def agreement(separator: str) -> int:
-        widths = Counter(len(_split(line, separator, separator != "\t")) for line in lines)
-        return max((count for width, count in widths.items() if width >= fewest), default=0)
+    closed = False
 
-    if 2 * sum("\t" in line for line in lines) >= len(lines):
-        return "\t"
-    marks = [",", ";", "|"]
-    scores = np.array([agreement(mark) for mark in marks])
-    best = [mark for mark, score in zip(marks, scores, strict=True) if score == scores.max()]
-    has_no_mark = 2 * scores.max() < len(lines) and not any(all(mark in line for line in lines) for mark in marks)
-    if has_no_mark and all(line.count(" ") in (2, 3) for line in lines):
-        return " "
-    if scores.max() == 0:
-        return max([*marks, "\t"], key=lambda mark: sum(mark in line for line in lines))
-    if len(best) > 1:
-        names = " or by ".join(SEPARATORS[mark] for mark in best)
-        raise KgdistError(f"{origin} could be separated by {names}. Save it with tabs, or quote its labels.")
-    return best[0]
+    def __init__(self, file: IO[bytes], layout: Layout) -> None:
+        self._file, self._layout, self._rest, self._ready = file, layout, b"", b""
+        self._above = re.compile(rb"([^\r\n]*(\r\n?|\n|$)){%d}" % layout.skipped_lines)
+        mark = re.escape(layout.separator.encode())
+        field = rb'(?<![^\r\n%s])"(%s)"(?![^\r\n%s])'
+        self._escaped = re.compile(field % (mark, rb'[^"\\\r\n]*+(?:\\.[^"\\\r\n]*+)++', mark))
+        self._doubled = re.compile(field % (mark, rb'[^"\t\r\n]*+(?:""[^"\t\r\n]*+)++', mark))
+        gap = rb"^ +| +(?=\r?$)|(?<= ) +" if layout.separator == " " else rb'(?<![^\r\n%s]) +(?=")' % mark
+        self._gaps = re.compile(rb'((?<![^\r\n %s])"(?:[^"]|"")*+")|%s' % (mark, gap), re.MULTILINE)
 
+    def read(self, size: int) -> bytes:
+        while len(self._ready) < size and (block := self._whole_lines(size)):
+            self._ready += self._standardised(block)
+        block, self._ready = self._ready[:size], self._ready[size:]
+        return block
 
-def _split(line: str, separator: str, quoted: bool) -> list[str]:
-    """The fields of a line. `csv` would need a higher limit on their size, which is a setting of the whole process."""
-    if not quoted:
-        return line.split(separator)
-    mark = re.escape(separator)
-    fields = re.findall(rf'{mark}(?:"((?:[^"]++|"")*+)"?)?([^{mark}]*)', separator + line)
-    return [inside.replace('""', '"') + rest for inside, rest in fields]
+    def _whole_lines(self, size: int) -> bytes:
+        block = self._rest + (new := self._file.read(size))
+        end = (block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1 or len(block)) if new else len(block)
+        block, self._rest = block[:end], block[end:]
+        return block
 
+    def _standardised(self, block: bytes) -> bytes:
+        if above := self._above.match(block):
+            block, self._above = block[above.end() :], re.compile(b"")
+        if b'\\"' in block:
+            block = self._escaped.sub(self._unescaped, block)
+        elif not self._layout.quoted and b'""' in block:  # as a spreadsheet saves a label that has quotes
+            block = self._doubled.sub(lambda found: found[1].replace(b'""', b'"'), block)
+        signs = (b"  ", b" \n", b" \r", b"\n ") if self._layout.separator == " " else (b' "',) * self._layout.quoted
+        if block.startswith(b" ") or any(sign in block for sign in signs):
+            block = self._gaps.sub(rb"\1", block) if signs else block
+        return block
 
-def _all_quoted(fields: list[str]) -> bool:
-    return all(len(field) > 1 and field[0] == field[-1] == '"' for field in fields)
-
-
-def _too_long(origin: str) -> KgdistError:
-    return KgdistError(f"{origin} has a row of over {MAX_ROW_BYTES >> 20} MiB, or a quote that is never closed.")
+    def _unescaped(self, found: re.Match[bytes]) -> bytes:
+        if b'\\"' not in found[1]:
+            return found[0]
+        label = re.sub(rb'\\(["\\])', rb"\1", found[1])
+        return b'"%s"' % label.replace(b'"', b'""') if self._layout.quoted else label

@@ -1,6 +1,6 @@
 """Reads triples to score, and questions to answer, as tables of labels."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,42 +8,44 @@ import pyarrow.compute as pc
 
 from kgdist.data.dataset import COLUMNS
 from kgdist.errors import KgdistError
-from kgdist.importing.columns import USUAL_NAMES, ReadOptions, choose_columns, find_column, parse_columns
-from kgdist.importing.rows import as_text, check_rows
+from kgdist.importing import triples
+from kgdist.importing.names import find_named
+from kgdist.importing.options import Columns, ReadOptions
+from kgdist.importing.roles import USUAL, assign_roles
+from kgdist.importing.rows import as_text
 from kgdist.importing.sources import Source, open_source, source_name
 
 ASKED = "?"
 
 
-def read_triples(source: Source, columns: str | Sequence[str | int] | None, header: bool | None) -> pa.Table:
+def read_triples(source: Source, columns: Columns, header: bool | None) -> pa.Table:
     """A fourth column of 1 and -1 is allowed, so that a test file can be scored as it is."""
-    options, tables = ReadOptions(parse_columns(columns), header, has_truth=True), []
+    options, tables = replace(ReadOptions.parse(columns, header), is_held_out=True), []
     with open_source("triples", source, options) as parts:
         for part in parts:
-            positions = choose_columns(part.origin, part.first_row, part.is_header, options)
-            tables += [table.select(COLUMNS) for table in check_rows(part.read(positions), options)]
+            roles = replace(assign_roles(part, options), unused=[])  # every row is scored, true or not
+            tables += [table.select(COLUMNS) for table in triples.read_triples(part, roles, options)]
     return _joined(tables, source, "triples")
 
 
 def read_queries(source: Source, header: bool | None) -> pa.Table:
     """Null marks what is asked for. In the source that is `?`, an empty field, or a column that the header lacks."""
-    options, tables = ReadOptions(header=header, fewest_columns=2), []
+    options, tables = ReadOptions(header=header), []
     with open_source("queries", source, options) as parts:
         for part in parts:
-            width = len(part.first_row)
-            named = [max(find_column(name, part.first_row, width) for name in usual) for usual in USUAL_NAMES]
-            if part.is_header and named.count(-1) == 1 and width == 2:
+            named = [find_named(usual, part.names) for usual in USUAL.values()]
+            if named.count(None) == 1 and part.width == 2:
                 positions = named
-            elif width == 2:
+            elif part.width == 2:
                 raise KgdistError(
                     f"{part.origin} has two columns. Head them with two of head, relation and tail, or put {ASKED} "
                     "where the answer belongs."
                 )
             else:
-                positions = choose_columns(part.origin, part.first_row, part.is_header, options)
-            for columns, place in part.read([position for position in positions if position >= 0]):
+                positions = list(map(assign_roles(part, options).positions.get, COLUMNS))
+            for columns, place in part.read([position for position in positions if position is not None]):
                 texts = (as_text(column, place) for column in columns)
-                labels = [pa.nulls(len(columns[0]), pa.large_string()) if p < 0 else next(texts) for p in positions]
+                labels = [pa.nulls(len(columns[0]), pa.large_string()) if p is None else next(texts) for p in positions]
                 labels = [pc.if_else(pc.is_in(text, pa.array(["", ASKED])), None, text) for text in labels]
                 gaps = np.sum([text.is_null().to_numpy(zero_copy_only=False) for text in labels], axis=0)
                 if len(wrong := np.flatnonzero((gaps != 1) & (gaps != 3))):
