@@ -17,7 +17,8 @@ def transg(h, r, t, norm, config):
     learned = config.variances == "learned"
     variance = h.variance + t.variance if learned else 1
     normaliser = variance ** (config.dim / 2 if config.distance == "squared_l2" else config.dim)
-    terms = (pi * np.exp(-norm(h.vector + u - t.vector) / variance) for pi, u in zip(r.weight, r.vector, strict=True))
+    heads = [(1 + v[config.dim :]) * h.vector + v[: config.dim] if config.scales else h.vector + v for v in r.vector]
+    terms = (pi * np.exp(-norm(head - t.vector) / variance) for pi, head in zip(r.weight, heads, strict=True))
     return np.log(sum(terms) / normaliser)
 
 

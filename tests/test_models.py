@@ -26,6 +26,7 @@ VARIANTS = {name: {"model.name": name} for name in MODELS} | {
     "slm": {"model.name": "slm", "epochs": 100, "validation.every": 0},  # it is slow to start on so few triples
     "transg paper": QUICK | {"model.variances": "learned"},
     "transg program": QUICK | {"model.form": "program", "model.weights": "counts"},
+    "transg scales": {"model.scales": True},
     "kg2e likelihood": {"model.name": "kg2e", "model.similarity": "likelihood"},
 }
 pytestmark = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)

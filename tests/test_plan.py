@@ -6,6 +6,8 @@ from benchmarks.common import measured
 from benchmarks.graphs import imported, power_law
 from kgdist import machine
 from kgdist.importing import staging
+from kgdist.training.defaults import fit_to_gpu
+from kgdist.training.settings import resolve_model
 
 MB = 2**20
 
@@ -87,3 +89,20 @@ def test_limits_of_the_first_version_of_control_groups_count(tmp_path, monkeypat
     monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "own")
     assert (machine.cores(), machine.memory_bytes()) == (1, 1000 * MB)
     assert 300 < staging.memory_mb() < 500
+
+
+@pytest.mark.parametrize(
+    ("given", "triples", "expected"),
+    [
+        ({}, 50_000, (1000, 200, 400)),
+        ({}, 480_000, (4000, 200, 400)),
+        ({}, 10**8, (50_000, 1000, 1000)),
+        ({"model.name": "transr"}, 10**8, (50_000, 200, 400)),
+        ({"negatives.count": 7}, 10**8, (50_000, 1000, 7)),
+        ({"batch_size": 1000}, 10**8, (1000, 200, 400)),
+        ({"optimizer.name": "sgd"}, 10**8, (1000, 200, 400)),
+    ],
+)
+def test_a_gpus_defaults_suit_the_graph_and_yield_to_the_user(given, triples, expected):
+    config = fit_to_gpu(resolve_model(given), triples).whole_config
+    assert (config.batch_size, config.negatives.chunk_size, config.negatives.count) == expected

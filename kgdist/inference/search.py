@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kgdist.arrays import concatenated_ranges, groups
 from kgdist.errors import KgdistError
-from kgdist.kernels.autograd.rows import relation_row, rows_of, score_all
+from kgdist.kernels.autograd.rows import floats_per_pair, relation_row, rows_of, score_pieces
 from kgdist.kernels.reference.scoring import build_queries, into_space, score_shared
 from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Tables
 from kgdist.models.base import Model
@@ -32,13 +32,13 @@ def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries)
     formula, by_relation = model.ranking_formula, list(groups((4 * asked.relation + asked.side).numpy()))
 
     def by_score(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
+        pairs = FLOATS_AT_ONCE // floats_per_pair(model, candidates, relations)
         for _, members in by_relation:
             r, side = relation_row(relations, int(asked.relation[members[0]])), int(asked.side[members[0]])
-            for block in blocks(members, 64 * len(candidates["vector"])):
-                yield (
-                    block,
-                    score_all(model, rows_of(known, (block, None)), r, side, candidates, torch.float32, FLOATS_AT_ONCE),
-                )
+            for block in blocks(members, len(candidates["vector"])):
+                own = rows_of(known, (block, None))
+                pieces = score_pieces(model, own, r, side, candidates, torch.float32, pairs // len(block))
+                yield block, torch.cat([scores for _, scores in pieces], dim=1)
 
     def by_products(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         assert isinstance(formula, Formula)

@@ -110,6 +110,7 @@ class Model(ABC):
     revised_on: ClassVar[str] = "vector"  # the entity table whose rows a revision's sample holds
     # Training routes faster if `route` is the centre nearest to tail + sign * head in that table, and this is the sign.
     centre_sign: ClassVar[int | None] = None
+    chosen: frozenset[str] = frozenset()  # the settings that are no defaults
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__).lower()  # a run must not open as the parent model

@@ -96,6 +96,7 @@ def make_model(kind: type[Model], given: Settings, stored: Settings | None = Non
             f"{user} does not use the setting {key}. Leave it out or, in settings for several models, "
             f"write {IF_USED}{key}."
         )
+    model.chosen = frozenset(stored | optional | given)
     return model
 
 

@@ -38,4 +38,5 @@ class SLM(Model):
 
     @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
-        return self.hidden(h, r, t).tanh() @ r.output
+        # tanh(x) = 2 sigmoid(2x) - 1, which torch works out several times as fast.
+        return self.hidden(h, r, t).mul_(2).sigmoid_() @ (2 * r.output) - r.output.sum()

@@ -27,6 +27,7 @@ from kgdist.sharding.prefetcher import Prefetcher, open_channel
 from kgdist.sharding.relation_replica import open_replica
 from kgdist.sharding.row_shards import RowShards
 from kgdist.storage import Folder, lease
+from kgdist.training.defaults import fit_to_gpu
 from kgdist.training.initialisation import random_entities, random_relations
 from kgdist.training.loop import Loop
 from kgdist.training.memory import MemoryBudget, MemoryEstimate, Placement, place
@@ -40,8 +41,10 @@ from kgdist.training.warm_start import WarmStart
 
 def run_training(model: Model, dataset: Dataset, out: Folder, world: ProcessGroup) -> dict[str, Any]:
     """Train until the last epoch or an early stop, from the latest whole checkpoint if there is one."""
-    config, progress = model.whole_config, Progress(visible=world.is_leader)
-    device = world.device(config.device)
+    device, progress = world.device(model.whole_config.device), Progress(visible=world.is_leader)
+    if device.type != "cpu":
+        model = fit_to_gpu(model, dataset.triples["train"] // world.size)
+    config = model.whole_config
     budget = world.reduce_on_leader(MemoryBudget.here(config, device, world.local_size), MemoryBudget.smallest)
     placement = place(model, dataset, world.size, budget)
     with ExitStack() as stack:

@@ -14,6 +14,7 @@ from kgdist.models.base import Model
 from kgdist.models.registry import ModelChoice
 from kgdist.sharding.partition_schedule import largest_group
 from kgdist.storage import Location
+from kgdist.training.defaults import fit_to_gpu
 from kgdist.training.memory import MB, RAY, USABLE, MemoryBudget, MemoryEstimate, place
 from kgdist.training.row_loader import BY_ROWS
 from kgdist.training.settings import gather_settings, require_types, resolve_model
@@ -58,6 +59,7 @@ def plan(
     has_gpus = resolved.device != "cpu" and torch.cuda.device_count() >= local
     budget = MemoryBudget.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
     budget = budget._replace(device=USABLE * gpu_mb * MB) if gpu_mb else budget
+    built = fit_to_gpu(built, dataset.triples["train"] // count) if budget.device else built
     queries, within = (GPU_QUERIES, GPU_LOCAL_BYTES) if budget.device else (CPU_QUERIES, CPU_LOCAL_BYTES)
     speeds = Speeds(rate or queries, network_gbit * 1e9 / 8, within)
     per_host = local if hosts > 1 else max(count, HOST_WORKERS)
@@ -80,6 +82,7 @@ def estimate(
     host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions.count
     return {
         "workers": workers,
+        "batch_size": model.whole_config.batch_size,
         "rounds": traffic.rounds,
         "merges": traffic.merges,
         "moves": "rows" if placement.order == BY_ROWS else "partitions",

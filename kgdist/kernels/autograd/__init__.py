@@ -14,16 +14,16 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from kgdist.arrays import runs
 from kgdist.kernels.autograd.grouping import group_chunks
-from kgdist.kernels.autograd.rows import oriented, relation_row, rows_of, score_all
+from kgdist.kernels.autograd.rows import floats_per_pair, oriented, relation_row, rows_of, score_pieces
 from kgdist.kernels.autograd.step import Gradient, Kind, gradients
-from kgdist.kernels.reference.counting import count_block, count_blocks
+from kgdist.kernels.cpu.tally import tally
+from kgdist.kernels.reference.counting import count_blocks, known_pairs
 from kgdist.kernels.reference.update import Update, unless_frozen, update
 from kgdist.kernels.spec import NONE, Chunks, Kernels, KnownAnswers, Rows, ScoreFunction, StepConfig, Tables, UpdateRule
 
-# Of queries x candidates x D, which a score may spell out: as many as suit a processor's cache, or a GPU.
-FLOATS_AT_ONCE, GPU_FLOATS_AT_ONCE = 1 << 23, 1 << 28
+# That a score spells out: as many as suit a processor's cache, or a GPU.
+FLOATS_AT_ONCE, GPU_FLOATS_AT_ONCE = 1 << 20, 1 << 27
 QUERIES_AT_ONCE = 256
-NEAR = 4e-6  # float32 cannot order two scores whose squares differ by this share of the largest square
 
 
 @contextmanager
@@ -62,7 +62,11 @@ class AutogradKernels(Kernels):
         self, config: StepConfig, entities: Tables, relations: Tables, chunks: Chunks, chunks_per_step: int
     ) -> float:
         on_cpu, total = chunks.known.is_cpu, chunks.weight.new_zeros((), dtype=torch.float64)
-        floats = chunks.known.shape[1] * max(1, chunks.negatives.shape[1]) * entities["vector"].shape[1]
+        floats = (
+            chunks.known.shape[1]
+            * max(1, chunks.negatives.shape[1])
+            * floats_per_pair(self.formula, entities, relations)
+        )
         most = max(1, (FLOATS_AT_ONCE if on_cpu else GPU_FLOATS_AT_ONCE) // floats)  # whatever the threads
         work, each = partial(self._gradients, config, entities, relations), self._pool.map if on_cpu else map
         for groups in group_chunks(chunks, chunks_per_step, most):
@@ -114,30 +118,49 @@ class AutogradKernels(Kernels):
         first_id: int,
         known: KnownAnswers,
     ) -> Tensor:
-        on_cpu = answer_scores.is_cpu
-        dtype, floats = (torch.float32, FLOATS_AT_ONCE // 4) if on_cpu else (torch.float64, GPU_FLOATS_AT_ONCE // 2)
+        spelled = floats_per_pair(self.formula, candidates, relations)
+
+        def pieces(block: slice, dtype: torch.dtype, floats: int) -> Iterator[tuple[int, Tensor]]:
+            r = relation_row(relations, int(queries.relation[block.start]), dtype)
+            own, size = rows_of(queries.known, (block, None), dtype), floats // spelled // (block.stop - block.start)
+            size = min(size, floats // candidates["vector"].shape[1])
+            return score_pieces(self.formula, own, r, queries.side[block.start], candidates, dtype, size)
+
+        if not answer_scores.is_cpu:  # a GPU would have to wait to find the near ties, and works in float64 throughout
+            scores = (
+                (block, torch.cat([piece for _, piece in pieces(block, torch.float64, GPU_FLOATS_AT_ONCE)], dim=1))
+                for block in _blocks(queries)
+            )
+            return count_blocks(scores, answer_scores, known, first_id)
+
+        def beaten(block: slice, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+            """[queries] how many of these pairs of a query and a candidate beat its answer, exactly. A tie is half."""
+            total = np.zeros(block.stop - block.start)
+            for first in range(0, len(row), size := max(1, FLOATS_AT_ONCE // candidates["vector"].shape[1])):
+                asked, own = row[first : first + size], column[first : first + size]
+                lead = self._exact(queries, relations, block, asked + block.start, candidates, own)
+                lead -= answer_scores[block][asked]
+                total += np.bincount(asked, (lead.sign().numpy() + 1) / 2, len(total))
+            return total
 
         @torch.no_grad()
-        def score(block: slice) -> Tensor:
-            r = relation_row(relations, int(queries.relation[block.start]), dtype)
-            own, side = rows_of(queries.known, (block, None), dtype), queries.side[block.start]
-            scores = score_all(self.formula, own, r, side, candidates, dtype, floats)
-            if on_cpu:  # a GPU would have to wait to find the near ties, and works in float64 throughout
-                squares = scores.square()
-                limit = NEAR * (squares.amax(1, keepdim=True) + 1)  # a small score may be a difference of large terms
-                row, column = (squares.sub_(answer_scores[block, None].square()).abs_() <= limit).numpy().nonzero()
-                for first in range(0, len(row), size := max(1, floats // candidates["vector"].shape[1])):
-                    some = row[first : first + size], column[first : first + size]
-                    scores[some] = self._exact(queries, relations, block, some[0] + block.start, candidates, some[1])
-            return scores
+        def count(block: slice) -> np.ndarray:
+            ahead, near, ties = (
+                np.zeros(block.stop - block.start),
+                np.empty(FLOATS_AT_ONCE + 2 * QUERIES_AT_ONCE, np.int64),
+                [],
+            )
+            for first, piece in pieces(block, torch.float32, FLOATS_AT_ONCE):
+                found = tally(piece.contiguous().numpy(), answer_scores[block].numpy(), ahead, near)
+                ties.append(np.stack(np.divmod(near[:found], piece.shape[1])) + np.array([[0], [first]]))
+                if sum(part.size for part in ties) > FLOATS_AT_ONCE:
+                    ahead, ties = ahead + beaten(block, *np.hstack(ties)), [ties[0][:, :0]]
+            own = KnownAnswers(known.start[block], known.stop[block], known.entities)
+            pairs = known_pairs(own, first_id, len(candidates["vector"]))
+            return np.stack([ahead + beaten(block, *np.hstack(ties)), beaten(block, *pairs)], axis=1)
 
-        if on_cpu:
-            with one_thread():
-                counts = self._pool.map(
-                    lambda block: count_block(score(block), answer_scores, known, block, first_id), _blocks(queries)
-                )
-                return torch.cat(list(counts))
-        return count_blocks(((block, score(block)) for block in _blocks(queries)), answer_scores, known, first_id)
+        with one_thread():
+            return torch.from_numpy(np.concatenate(list(self._pool.map(count, _blocks(queries)))))
 
     def _exact(
         self, queries: AutogradQueries, relations: Tables, block: slice, asked: Any, candidates: Tables, own: Any

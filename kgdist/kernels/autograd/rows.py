@@ -1,11 +1,12 @@
 """Views of the tables for a `ScoreFunction`, which sees one relation at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kgdist.arrays import groups
 from kgdist.kernels.spec import Rows, ScoreFunction, Side, Tables
@@ -26,16 +27,32 @@ def oriented(function: Callable[[Rows, Rows, Rows], Any], known: Rows, r: Rows, 
     return function(known, r, candidates) if side == Side.TAIL else function(candidates, r, known)
 
 
-def score_all(
-    model: ScoreFunction, known: Rows, r: Rows, side: int, candidates: Tables, dtype: torch.dtype, floats: int
-) -> Tensor:
-    """[n, m] queries of one relation against all candidates, so many at a time that n x m x D is at most `floats`."""
-    count, size = len(candidates["vector"]), max(2, floats // known.vector.numel())
-    scores = known.vector.new_empty(len(known.vector), count)
-    for first in range(0, count, size):
-        some = slice(first, first + size)
-        scores[:, some] = oriented(model.score, known, r, rows_of(candidates, (None, some), dtype), side)
-    return scores
+def floats_per_pair(model: ScoreFunction, entities: Tables, relations: Tables) -> int:
+    """How many numbers the score spells out for a query and a candidate, which a matrix product does not."""
+    largest, count = 1, 64
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            nonlocal largest
+            if isinstance(result := function(*args, **kwargs or {}), Tensor) and result.shape[:2] == (count, count + 1):
+                largest = max(largest, result.shape[2:].numel())
+            return result
+
+    index = torch.zeros(count + 1, dtype=torch.int64, device=entities["vector"].device)
+    with Watch():
+        model.score(rows_of(entities, index[1:, None]), relation_row(relations, 0), rows_of(entities, index[None]))
+    return largest
+
+
+def score_pieces(
+    model: ScoreFunction, known: Rows, r: Rows, side: int, candidates: Tables, dtype: torch.dtype, size: int
+) -> Iterator[tuple[int, Tensor]]:
+    """Queries [n, 1] of one relation against all candidates, `size` at a time: the first one's row, and [n, size]."""
+    for first in range(0, len(candidates["vector"]), size := max(2, size)):
+        yield (
+            first,
+            oriented(model.score, known, r, rows_of(candidates, (None, slice(first, first + size)), dtype), side),
+        )
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ import torch
 from kgdist.kernels import agreement
 from kgdist.kernels.cpu import CpuKernels
 from kgdist.kernels.cpu.membership import is_among
+from kgdist.kernels.cpu.tally import tally
 from kgdist.kernels.operators import translate
 from kgdist.kernels.routing import nearest_centres
 from kgdist.kernels.spec import Comparator, Formula
@@ -19,6 +20,7 @@ def precompile() -> None:
     agreement.training_error(kernels, formula, config, (8, 8, 2, 8), "cpu")
     agreement.ranking_error(kernels, formula, 2, 8, "cpu")
     is_among(triples := np.zeros((2, 3), dtype=np.int32), [triples])
+    tally(np.zeros((2, 2), np.float32), np.zeros(2, np.float32), np.zeros(2), np.zeros(4, np.int64))
     relations = {"centre": torch.ones(2, 2, 8), "weight": torch.ones(2, 2)}
     nearest_centres(torch.ones(2, 8), 1, relations, torch.from_numpy(triples))
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from kgdist.config import Settings
+from kgdist.config import Config, Settings
+from kgdist.errors import KgdistError
 from kgdist.kernels.operators import scale_and_translate, translate
 from kgdist.kernels.spec import Formula, Rows, ScoreFunction, Selection
 from kgdist.models.base import Declarations, Initializer, RelationStatistics
@@ -39,6 +40,14 @@ _PAPER: Settings = {
     "validation.every": 50,
     "checkpoint.every": 50,
 }
+_SCALES: Settings = {
+    "model.reciprocal": True,
+    "negatives.own_entity": True,
+    "optimizer.decay": 0.75,
+    "optimizer.decay_after": 12,
+    "optimizer.floor": 0.05,
+    "epochs": 24,
+}
 FORM_DEFAULTS = {"paper": _PAPER, "program": _PAPER | {"model.distance": "l1", "model.max_norm": 1.0}}
 
 
@@ -48,6 +57,7 @@ class TransG(MixtureModel):
     A relation has a component u_rm for each of its meanings. It starts with one, and gains more in training.
     With learned variances, each term is weight_rm exp(-|h + u_rm - t| / v) / v^p instead, where
     v = variance_h + variance_t, and p is D, or D / 2 under squared L2.
+    With `scales`, a component's vector holds u_rm and then s_rm, and (1 + s_rm) * h stands in place of h.
     """
 
     uses = tuple(
@@ -68,8 +78,14 @@ class TransG(MixtureModel):
 
     @classmethod
     def defaults_for(cls, settings: Settings) -> Settings:
-        """Each form has its own."""
-        return FORM_DEFAULTS.get(str(settings.get("model.form")), cls.defaults)
+        """Each form has its own, and so do scales."""
+        with_scales = _SCALES if settings.get("model.scales") else {}
+        return FORM_DEFAULTS.get(str(settings.get("model.form")), cls.defaults) | with_scales
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        if self.config.scales and not self.config.reciprocal:
+            raise KgdistError("model.scales needs model.reciprocal, since a scaled head only leads to tails.")
 
     @property
     def formula(self) -> Formula:
