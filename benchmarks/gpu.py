@@ -139,7 +139,7 @@ def time_workload(work: Workload, device: torch.device, card: str) -> None:
         f"and {work.steps * work.batch:,} triples timed.\n"
         f"The table, {entities['vector'].nbytes / 1e9:.1f} GB, and the triples are on {device}.\n"
         f"{work.dim} floats, batches of {work.batch:,}, chunks of {work.chunk:,} with {work.negatives:,} negatives, "
-        "both sides.\nMillion triples a second. All three use TF32, and sample on the device.\n"
+        "both sides.\nMillion triples a second. The baselines use TF32, and kgdist float16.\n"
     )
     print_header("Model", "Autograd", "torch.compile", "kgdist", "Ratio", "Of arithmetic limit", "Of memory limit")
     limits = next((limit for name, limit in LIMITS.items() if name in card), None)
@@ -166,7 +166,7 @@ def train_real_graph(dataset: Path, more: dict[str, Any]) -> None:
     print(f"\n{dataset}, with the table on the device. Seconds leave out compilation, validation and checkpoints.\n")
     print_header("Model", "Products", "Test MRR", "Training, s", f"To valid MRR {FB15K_MRR}, s", "Whole test, s")
     large = {"batch_size": 10_000, "negatives.chunk_size": 500, "negatives.count": 1000, "epochs": 10}
-    runs = [("transg", "tf32"), ("transr", "tf32"), ("complex", "tf32"), ("complex", "float32")]
+    runs = [("transg", "float16"), ("transr", "float16"), ("complex", "float16"), ("complex", "float32")]
     for model, precision in runs:
         config, settings = (ROOT / "configs/bench/gpu-complex-fb15k.yaml", {}) if model == "complex" else (None, large)
         settings = (

@@ -7,6 +7,7 @@ from kgdist.errors import KgdistError
 
 if TYPE_CHECKING:
     from kgdist.evaluation.api import classify, evaluate
+    from kgdist.evaluation.comparison import compare
     from kgdist.evaluation.components import components
     from kgdist.extraction.api import extract
     from kgdist.importing.importer import import_triples
@@ -15,25 +16,29 @@ if TYPE_CHECKING:
     from kgdist.inference.export import export
     from kgdist.inference.predictor import Predictor
     from kgdist.reporting.api import report
+    from kgdist.rules.api import paths
     from kgdist.training.api import train
     from kgdist.training.planning import plan
-
+    from kgdist.tuning.api import tune
 __all__ = [
     "KgdistError",
     "Predictor",
     "classify",
+    "compare",
     "components",
     "evaluate",
     "export",
     "extract",
     "import_triples",
     "neighbors",
+    "paths",
     "plan",
     "predict",
     "report",
     "score",
     "split",
     "train",
+    "tune",
 ]
 
 # Loaded on first use, so that `kgdist --help` and the relation actor need not wait for torch.
@@ -42,9 +47,12 @@ _MODULES = {
     "split": "kgdist.importing.splitter",
     "plan": "kgdist.training.planning",
     "train": "kgdist.training.api",
+    "tune": "kgdist.tuning.api",
     "evaluate": "kgdist.evaluation.api",
     "classify": "kgdist.evaluation.api",
     "components": "kgdist.evaluation.components",
+    "compare": "kgdist.evaluation.comparison",
+    "paths": "kgdist.rules.api",
     "predict": "kgdist.inference.api",
     "score": "kgdist.inference.api",
     "neighbors": "kgdist.inference.api",

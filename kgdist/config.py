@@ -117,6 +117,8 @@ class ValidationConfig(Section):
 
     every: int = Field(5, ge=0, le=MOST, description="Epochs between validations; 0 for none.")
     limit: int = Field(5000, gt=0, le=MOST, description="The most validation triples to rank, a seeded sample.")
+    relations: list[str] = Field([], description="Rank only the triples of these relations.")
+    side: Literal["head", "tail"] | None = Field(None, description="Go by the ranks of this side alone.")
     metric: Literal["mrr", "hits_at_10", "accuracy"] = Field("mrr", description="What picks the best epoch.")
     patience: int = Field(
         4, ge=0, le=MOST, description="Stop after this many validations without a gain; 0 never stops."

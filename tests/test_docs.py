@@ -21,7 +21,7 @@ from kgdist.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).parents[1]
 API = ("split", "import_triples", "plan", "train", "evaluate", "classify", "components", "report", "export", "extract")
-API += ("predict", "score", "neighbors", "Predictor")
+API += ("tune", "compare", "paths", "predict", "score", "neighbors", "Predictor")
 
 
 def settings_page():

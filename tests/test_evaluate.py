@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import graphs
 import numpy as np
@@ -79,3 +80,30 @@ def test_unseen_entities_are_ranked_and_counted_and_false_rows_are_not(tmp_path)
 def test_bad_options_are_named(options, message, run):
     with pytest.raises(KgdistError, match=message):
         kgdist.evaluate(run, **options)
+
+
+def test_the_baseline_and_the_degrees_equal_brute_force(run, grid):
+    train, test = (graphs.stored_ids(grid, split) for split in ("train", "test"))
+    facts, count = {*train, *test, *graphs.stored_ids(grid, "valid")}, Run(run).partitions.entities
+    tails, heads = (Counter((triple[1], triple[end]) for triple in train) for end in (2, 0))
+    by_tail = brute_force_ranks(lambda h, r, t: tails[r, t], count, test, facts)[1][0]
+    by_head = brute_force_ranks(lambda h, r, t: heads[r, h], count, test, facts)[1][1]
+    result = kgdist.evaluate(run)
+    assert result["baseline"]["mean_rank"] == pytest.approx(np.mean([by_tail, by_head]))
+    degrees = Counter(entity for triple in train for entity in triple[::2])
+    is_busy = np.array([[degrees[triple[end]] >= 10 for triple in test] for end in (2, 0)])
+    assert result["by_degree"]["10-99"]["baseline"]["mean_rank"] == pytest.approx(
+        np.stack([by_tail, by_head])[is_busy].mean()
+    )
+
+
+def test_evaluation_and_validation_can_be_limited_to_a_relation_and_a_side(grid, tmp_path):
+    settings = {"validation": {"relations": ["east"], "side": "head"}}
+    best = kgdist.train(data=grid, out=tmp_path, dim=8, epochs=2, settings=settings)["best"]
+    expected = kgdist.evaluate(tmp_path, split="valid")["by_relation"]["east"]["head"]["filtered"]
+    assert kgdist.evaluate(tmp_path, split="valid", relations=["east"], side="head")["filtered"] == pytest.approx(
+        expected
+    )
+    assert best["valid"] == pytest.approx(expected)
+    with pytest.raises(KgdistError, match="Unknown relation 'est'"):
+        kgdist.evaluate(tmp_path, relations=["est"])

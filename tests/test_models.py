@@ -15,7 +15,7 @@ from kgdist.kernels.backend import Backend
 from kgdist.kernels.spec import Side
 from kgdist.models import MODELS, build_model, configure
 from kgdist.models.parameters import Parameters
-from kgdist.scoring.triples import score_triples
+from kgdist.scoring.triples import apply, score_triples
 from kgdist.sharding.partition_shards import PartitionShards
 from kgdist.tables import Schema, Table
 
@@ -70,25 +70,27 @@ def shards_of(entities, count):
 
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_every_path_gives_the_formula(variant, distance):
+    reciprocal = "model.scales" in variant  # which finds only tails
     model, entities, relations, triples = random_model(
-        variant | {"if_used.model.distance": distance, "model.reciprocal": False}
+        variant | {"if_used.model.distance": distance, "model.reciprocal": reciprocal}
     )
     score = scorer(model.config, entities, relations)
     expected = pytest.approx([score(*triple) for triple in triples], rel=1e-4, abs=2e-4)
-    assert score_triples(model, shards_of(entities, 3), relations, triples).tolist() == expected
+    assert apply(model.score, shards_of(entities, 3), relations, triples).tolist() == expected
 
     head, relation, tail = torch.tensor(triples).long().T
     heads, tails, formula = rows_of(entities, head), rows_of(entities, tail), model.ranking_formula
     for kernels in [AutogradKernels(model)] + (
         [] if formula is model else [Backend(CPU, 1, choice).select(formula) for choice in ("reference", "auto")]
     ):
-        for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads)):
+        for side, known, answers in ((Side.TAIL, heads, tails), (Side.HEAD, tails, heads))[: 2 - reciprocal]:
             queries = kernels.prepare_queries(relations, known, relation, torch.full_like(relation, side))
             assert kernels.answer_scores(queries, relations, answers).tolist() == expected
 
 
 @pytest.mark.parametrize(("reciprocal", "distance"), [(False, "l2"), (True, "l1")])
 def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distance):
+    reciprocal |= "model.scales" in variant
     settings = variant | {"if_used.model.distance": distance, "model.reciprocal": reciprocal}
     model, entities, relations, facts = random_model(settings, rows=RELATIONS * (1 + reciprocal))
     asked, score = facts[facts[:, 0] != facts[:, 2]][::-4], scorer(model.config, entities, relations)
@@ -150,6 +152,7 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
 
 @pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=[pytest.mark.slow, pytest.mark.exhaustive]), True])
 def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
+    reciprocal |= "model.scales" in variant
     settings = variant | {"model.reciprocal": reciprocal, "if_used.model.pretrain_epochs": 1, "validation.every": 0}
     kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
     kgdist.export(tmp_path / "run", out=tmp_path / "export")

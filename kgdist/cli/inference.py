@@ -13,18 +13,21 @@ from kgdist.cli.options import (
     Columns,
     Device,
     Header,
+    Limit,
     OfType,
     OtherData,
     OutFolder,
     OwnModel,
+    Relations,
     Run,
+    Side,
     Top,
     Workers,
 )
 
 app = Typer()
 
-Breakdown = StrEnum("Breakdown", ["side", "relation", "category"])
+Breakdown = StrEnum("Breakdown", ["side", "relation", "category", "degree"])
 
 
 @app.command()
@@ -32,7 +35,9 @@ def evaluate(
     run: Run,
     data: OtherData = None,
     split: Annotated[str, Option(help="train, valid or test.")] = "test",
-    limit: Annotated[int | None, Option(help="Rank a seeded sample of this many triples.")] = None,
+    limit: Limit = None,
+    relations: Relations = None,
+    side: Side = None,
     typed: Annotated[
         bool | None, Option(help="Rank each answer among its type. By default, as the run was trained.")
     ] = None,
@@ -44,9 +49,39 @@ def evaluate(
 ) -> None:
     """Rank held-out triples against all entities."""
     result = kgdist.evaluate(
-        run, data=data, split=split, limit=limit, typed=typed, workers=workers, device=device, model=model
+        run,
+        data=data,
+        split=split,
+        limit=limit,
+        typed=typed,
+        relations=relations or (),
+        side=side,
+        workers=workers,
+        device=device,
+        model=model,
     )
     printing.show(result, as_json, partial(printing.evaluate_lines, by=by))
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Folders that `kgdist train` wrote.")],
+    data: OtherData = None,
+    split: Annotated[str, Option(help="train, valid or test.")] = "valid",
+    limit: Limit = None,
+    relations: Relations = None,
+    side: Side = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set runs side by side, with the settings that differ."""
+    result = kgdist.compare(runs, data=data, split=split, limit=limit, relations=relations or (), side=side)
+    printing.show(result, as_json, printing.compare_lines)
+
+
+@app.command()
+def paths(run: Run, data: OtherData = None, model: OwnModel = None, as_json: AsJson = False) -> None:
+    """Learn the paths that predict each relation. `predict` and `evaluate` then use them too."""
+    printing.show(kgdist.paths(run, data=data, model=model), as_json, printing.path_lines)
 
 
 @app.command()

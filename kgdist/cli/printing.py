@@ -136,6 +136,14 @@ def train_lines(result: dict[str, Any]) -> Iterator[str]:
     yield f"{result['run']} keeps epoch {best['epoch']} of {best['stage']}{quality}."
 
 
+def tune_lines(result: dict[str, Any]) -> Iterator[str]:
+    """The best trial beside the first, and its settings."""
+    trials, best = result["trials"], result["best"]
+    yield f"Best of {len(trials)} trials: {best['value']:.4f} on valid. The defaults: {trials[0]['value'] or 0:.4f}."
+    yield from (f"  {key}: {_plain(str(value))}" for key, value in best["settings"].items())
+    yield f"Its run is {result['run']}."
+
+
 def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
     """The table of ranking metrics, with rows for each part of the breakdown `by`."""
     yield (
@@ -145,17 +153,49 @@ def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
         f"{result['candidates']:,} entities"
     )
     yield f"Protocol: {result['protocol']}."
-    rows = [(kind, result[kind]) for kind in ("filtered", "raw")]
+    kinds = {"filtered": "filtered", "without_paths": "filtered, without paths", "raw": "raw"}
+    rows = [
+        (title, result[kind], result["baseline"] if kind != "raw" else None)
+        for kind, title in kinds.items()
+        if kind in result
+    ]
     for name, part in result[f"by_{by}"].items() if by else ():
         if by == "side":
-            rows.append((f"{name}s, filtered", part["filtered"]))
+            parts = {f"{name}s": part}
+        elif by == "degree":
+            parts = {f"answers of degree {name} ({part['questions']:,})": part}
         else:
-            rows += [
-                (f"{_plain(name)} ({part['triples']:,}) {side}s, filtered", part[side]["filtered"]) for side in _ENDS
-            ]
-    yield "".join(f"{title:>9}" for title in _METRICS.values()) + f"{'mean rank':>12}"
-    for title, metrics in rows:
-        yield "".join(f"{metrics[key]:9.4f}" for key in _METRICS) + f"{metrics['mean_rank']:12,.1f}  {title}"
+            parts = {f"{_plain(name)} ({part['triples']:,}) {side}s": part[side] for side in _ENDS}
+        rows += [(f"{title}, filtered", own["filtered"], own["baseline"]) for title, own in parts.items()]
+    yield from _metric_lines(rows)
+
+
+def _metric_lines(rows: list[tuple[str, Any, Any]]) -> Iterator[str]:
+    yield "".join(f"{title:>9}" for title in _METRICS.values()) + f"{'mean rank':>12}{'baseline MRR':>14}"
+    for title, metrics, baseline in rows:
+        figures = "".join(f"{metrics[key]:9.4f}" for key in _METRICS) + f"{metrics['mean_rank']:12,.1f}"
+        yield figures + (f"{baseline['mrr']:14.4f}" if baseline else " " * 14) + f"  {title}"
+
+
+def compare_lines(runs: list[dict[str, Any]]) -> Iterator[str]:
+    """Each run's filtered metrics, and then the settings that differ."""
+    yield f"Filtered, on {runs[0]['split']}:"
+    titles = (f"{run['run']}{' with paths' * run['has_paths']}, {run['seconds']:,.0f} s of training" for run in runs)
+    yield from _metric_lines(
+        [(title, run["filtered"], run["baseline"]) for title, run in zip(titles, runs, strict=True)]
+    )
+    for key in runs[0]["settings"]:
+        yield f"{key}: " + " | ".join(_plain(str(run["settings"][key])) for run in runs)
+
+
+def path_lines(result: dict[str, Any]) -> Iterator[str]:
+    """Each relation's most confident paths from a head to its tails."""
+    for relation, rules in result["best"].items():
+        yield from [_plain(relation)] * bool(rules)
+        for rule in rules:
+            steps = (f"{_plain(step['relation'])}{' backwards' * step['backwards']}" for step in rule["path"])
+            yield f"  {rule['confidence']:4.0%}  {', then '.join(steps)}"
+    yield f"{result['run']} now has {result['rules']:,} rules, weighed on {result['fitted_on']:,} valid triples."
 
 
 def classify_lines(result: dict[str, Any]) -> Iterator[str]:

@@ -18,7 +18,9 @@ from kgdist.cli.options import (
     Ignore,
     Model,
     OutFolder,
+    Relations,
     Separator,
+    Side,
     Truth,
     Types,
     Weight,
@@ -180,6 +182,32 @@ def train(
         settings=_settings(assignments),
     )
     printing.show(result, as_json, printing.train_lines)
+
+
+@app.command()
+def tune(
+    data: Annotated[str, Option(metavar="DATASET", help="A folder that `kgdist import` wrote, with a valid split.")],
+    out: OutFolder,
+    minutes: Annotated[float, Option(help="How long to search.")],
+    config: ConfigFile = None,
+    model: Annotated[list[str] | None, Option(metavar="NAME", help="A model to try. May be repeated.")] = None,
+    relations: Relations = None,
+    side: Side = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search models and settings, and leave the best run. Repeat the command to search on."""
+    result = kgdist.tune(
+        config,
+        data=data,
+        out=out,
+        minutes=minutes,
+        models=model or (),
+        relations=relations or (),
+        side=side,
+        settings=_settings(assignments),
+    )
+    printing.show(result, as_json, printing.tune_lines)
 
 
 def _settings(assignments: list[str] | None) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """An imported dataset. `docs/formats.md` describes its files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from kgdist.data.partitions import Partitions
 from kgdist.data.vocabulary import read_types, scan
-from kgdist.errors import KgdistError
+from kgdist.errors import KgdistError, unknown
 from kgdist.storage import Folder, Location, outputs
 
 FORMAT = 3
@@ -127,8 +127,17 @@ class Dataset:
         table = read_table(self.folder, f"{split}.parquet")
         return to_triples(table)[~table["truth"].to_numpy()]
 
-    def sample(self, split: str, limit: int | None) -> Triples:
-        """The true triples of a split: all of them, or `limit` that are the same at every call."""
+    def sample(self, split: str, limit: int | None, relations: Sequence[str] = ()) -> Triples:
+        """The true triples of a split, or of some relations in it: all, or `limit` that are the same at every call."""
+        if relations:
+            labels = self._relation_table["label"].to_pylist()
+            for label in sorted(set(relations) - set(labels)):
+                raise unknown("relation", label, labels)
+            ids = list(map(labels.index, relations))
+            own = np.concatenate([triples[np.isin(triples[:, RELATION], ids)] for triples in self.facts(split)])
+            if not len(own):
+                raise KgdistError(f"The {split} split of {self.folder} has no triples of {', '.join(relations)}.")
+            return own[np.sort(np.random.default_rng(0).permutation(len(own))[:limit])]
         total = self.triples[split]
         if limit is None or limit >= total:
             return np.concatenate(list(self.facts(split)))

@@ -1,30 +1,32 @@
 """`kgdist evaluate` and `kgdist classify`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgdist.arrays import groups
 from kgdist.config import Config
-from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples, fan_outs, read_table
+from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, SPLITS, TAIL, Triples, read_table
 from kgdist.distributed.launch import launch
 from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import require_positive, unknown
+from kgdist.evaluation.baselines import MOST_COUNTED, frequency_ranks
+from kgdist.evaluation.breakdowns import SIDES, break_down
 from kgdist.evaluation.classification import fit_thresholds, is_right, label
-from kgdist.evaluation.ranking import Metrics, Ranker, Ranks, summarise
+from kgdist.evaluation.ranking import Ranker
+from kgdist.evaluation.with_paths import rank_with_paths
 from kgdist.isolation import torch_defaults
 from kgdist.models.registry import ModelChoice
-from kgdist.runs.run import Run
+from kgdist.rules.model import PathModel
+from kgdist.runs.run import PATHS, Run
 from kgdist.scoring.known_graph import KnownGraph
 from kgdist.scoring.trained_model import TrainedModel
 from kgdist.scoring.triples import score_triples
 from kgdist.storage import Location
 
-CATEGORIES = ("1-1", "1-N", "N-1", "N-N")
-MANY = 1.5  # tails per head, or heads per tail
 PROTOCOL = "heads and tails ranked against all entities; filtered by train, valid and test; ties take the mean rank"
 
 logger = logging.getLogger(__name__)
@@ -38,14 +40,17 @@ def evaluate(
     split: str = "test",
     limit: int | None = None,
     typed: bool | None = None,
+    relations: Sequence[str] = (),
+    side: str | None = None,
     workers: int = 1,
     device: str | None = None,
     model: ModelChoice | None = None,
 ) -> dict[str, Any]:
-    """The `raw` and `filtered` ranking metrics of a run's best epoch, and the same `by_side`, `by_relation`
-    and `by_category`.
+    """The `raw` and `filtered` ranking metrics of a run's best epoch and those of a frequency `baseline`, and the same
+    `by_side`, `by_relation`, `by_category` and `by_degree`. After `paths` there are also those `without_paths`.
 
     `data` is a dataset to take the triples and filters from, by default the run's own.
+    `relations` and `side`, which is head or tail, limit the figures to those questions.
     `limit` ranks a sample of that many triples, the same at every call.
     `typed` ranks each answer only against the entities of its own type. By default it does if the run was
     trained with `negatives.by_type`. `trained_on` counts the ranked triples that the run was trained on.
@@ -53,12 +58,15 @@ def evaluate(
     """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
+    if side not in SIDES:
+        raise unknown("side", str(side), ("head", "tail"))
     require_positive(limit=limit, workers=workers)
     opened = Run(run, model)
     typed = opened.config.negatives.by_type if typed is None else typed
     if typed:
         opened.require_types()
-    return _on_workers(partial(_evaluate, opened, data, split, limit, typed, device), opened, workers)
+    asked = _Asked(split, limit, typed, [relations] if isinstance(relations, str) else list(relations), side)
+    return _on_workers(partial(_evaluate, opened, data, asked, device), opened, workers)
 
 
 def _on_workers(work: Callable[[ProcessGroup], dict[str, Any]], run: Run, workers: int) -> dict[str, Any]:
@@ -69,23 +77,41 @@ def _on_workers(work: Callable[[ProcessGroup], dict[str, Any]], run: Run, worker
     return result
 
 
+class _Asked(NamedTuple):
+    split: str
+    limit: int | None
+    typed: bool
+    relations: list[str]
+    side: str | None
+
+
 def _evaluate(
-    run: Run, data: Location | None, split: str, limit: int | None, typed: bool, device: str | None, world: ProcessGroup
+    run: Run, data: Location | None, asked: _Asked, device: str | None, world: ProcessGroup
 ) -> dict[str, Any]:
     trained, graph = TrainedModel(run, world, device, any_stage=True), KnownGraph(run, data)
-    triples = graph.sample(split, limit)
-    ranker = Ranker(
-        triples, graph.facts(), run.relations, run.config.model.reciprocal, run.entity_types() if typed else None
+    triples, types = (
+        graph.sample(asked.split, asked.limit, asked.relations),
+        run.entity_types() if asked.typed else None,
     )
-    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.backend)
+    ranker = Ranker(triples, graph.facts(), run.relations, run.config.model.reciprocal, types)
+    ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.backend)._asdict()
+
+    def other_ranks() -> dict[str, np.ndarray]:
+        train, sizes = graph.training_sample(MOST_COUNTED), (run.relations, run.partitions.entities)
+        found = {"baseline": frequency_ranks(triples, train, ranker.known, *sizes, types)}
+        if run.folder.has(PATHS) and (paths := PathModel.load(run, whole := TrainedModel(run, ProcessGroup(), "cpu"))):
+            both = rank_with_paths(whole, paths, triples, ranker.known, types)
+            found |= both._asdict() | {"without_paths": ranks["filtered"]}
+        return found
+
+    protocol = PROTOCOL.replace("all entities", "all entities of their type") if asked.typed else PROTOCOL
     return {
-        **_both(ranks, ...),
-        **_breakdowns(run, ranks, triples[:, RELATION]),
-        **_circumstances(run, trained, graph, triples, split),
-        "split": split,
+        **break_down(run, ranks | world.run_on_leader(other_ranks), triples, asked.side),
+        **_circumstances(run, trained, graph, triples, asked.split),
+        "split": asked.split,
         "triples": len(triples),
         "candidates": run.partitions.entities,
-        "protocol": PROTOCOL.replace("all entities", "all entities of their type") if typed else PROTOCOL,
+        "protocol": protocol.replace("heads and tails", f"{asked.side}s") if asked.side else protocol,
     }
 
 
@@ -100,27 +126,6 @@ def _circumstances(run: Run, trained: TrainedModel, graph: KnownGraph, triples: 
         "with_unseen_relation": int(np.isin(triples[:, RELATION], run.untrained(RELATIONS)).sum()),
         "trained_on": trained_on,
         "warnings": [*trained.warnings, *graph.warnings, *graph.leak_warnings(trained_on, len(triples), split)],
-    }
-
-
-def _both(ranks: Ranks, index: Any) -> dict[str, Metrics]:
-    return {"raw": summarise(ranks.raw[index]), "filtered": summarise(ranks.filtered[index])}
-
-
-def _breakdowns(run: Run, ranks: Ranks, relation: np.ndarray) -> dict[str, Any]:
-    def sides(members: np.ndarray) -> dict[str, Any]:
-        return {"head": _both(ranks, (1, members)), "tail": _both(ranks, (0, members))}
-
-    def part(members: np.ndarray) -> dict[str, Any]:
-        return {"triples": len(members), **_both(ranks, (slice(None), members)), **sides(members)}
-
-    table = read_table(run.folder, RELATIONS)
-    labels, (many_tails, many_heads) = table["label"].to_pylist(), fan_outs(table) >= MANY
-    category = np.array(CATEGORIES)[many_tails + 2 * many_heads]
-    return {
-        "by_side": sides(np.arange(len(relation))),
-        "by_relation": {labels[r]: part(members) | {"category": str(category[r])} for r, members in groups(relation)},
-        "by_category": {CATEGORIES[c]: part(members) for c, members in groups((many_tails + 2 * many_heads)[relation])},
     }
 
 

@@ -28,6 +28,14 @@ class Ranks(NamedTuple):
     raw: np.ndarray
     filtered: np.ndarray
 
+    @classmethod
+    def from_counts(cls, counts: np.ndarray) -> "Ranks":
+        """See `Kernels.count_higher`. The answer ties with itself, which adds a half to both counts."""
+        if np.isnan(counts).any():
+            raise KgdistError(NOT_FINITE)
+        ahead, known_ahead = counts.T.reshape(2, 2, -1)
+        return cls(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
+
 
 def summarise(ranks: np.ndarray) -> Metrics:
     """The mean reciprocal rank, the mean rank and the shares of hits."""
@@ -51,7 +59,7 @@ class Ranker:
     ) -> None:
         self._queries = queries_for_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
         self._order = np.lexsort([self._queries.side, self._queries.relation])
-        self._known, self._types = find_known_answers(triples, facts, relations), types
+        self.known, self._types = find_known_answers(triples, facts, relations), types
 
     def rank(
         self,
@@ -69,11 +77,7 @@ class Ranker:
             for first in range(0, len(order), at_once):
                 places = order[first : first + at_once]
                 counts[places] = self._count(kernels, shards, relations, places, eligible)
-        if np.isnan(counts).any():
-            raise KgdistError(NOT_FINITE)
-        # The answer ties with itself, which adds a half to both counts.
-        ahead, known_ahead = counts.T.reshape(2, 2, -1)
-        return Ranks(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
+        return Ranks.from_counts(counts)
 
     def _candidate_sets(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """The queries that have the same candidates, with those candidates' ids, or None for all."""
@@ -92,7 +96,7 @@ class Ranker:
         known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
         prepared = kernels.prepare_queries(relations, known, asked.relation.to(device).long(), asked.side.to(device))
         scores = kernels.answer_scores(prepared, relations, answers)
-        filters = KnownAnswers(self._known.start[places], self._known.stop[places], self._known.entities)
+        filters = KnownAnswers(self.known.start[places], self.known.stop[places], self.known.entities)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
         ids, pieces = shards.candidates(eligible, CANDIDATES_AT_ONCE * (1 if device.type == "cpu" else GPU_FACTOR))
         filters = filters if ids is None else _among(filters, ids)

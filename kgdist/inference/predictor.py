@@ -19,15 +19,16 @@ from kgdist.errors import KgdistError, require_positive, require_text, unknown
 from kgdist.importing.sources import Source, source_name
 from kgdist.inference.labels import Labels
 from kgdist.inference.reading import read_queries, read_triples
-from kgdist.inference.search import Exclusions, blocks, model_scorer, search
 from kgdist.isolation import torch_defaults
 from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.spec import NONE, KnownAnswers, Side, Tables
 from kgdist.models.registry import ModelChoice
+from kgdist.rules.model import PathModel
 from kgdist.runs import answer_types
 from kgdist.runs.run import Run
 from kgdist.scoring.known_graph import KnownGraph
 from kgdist.scoring.queries import Queries, find_known_answers, make_queries
+from kgdist.scoring.search import Exclusions, blocks, model_scorer, search
 from kgdist.scoring.trained_model import TrainedModel
 from kgdist.scoring.triples import apply, score_triples
 from kgdist.sharding.partition_shards import PartitionShards
@@ -55,6 +56,7 @@ class Predictor:
         self._model, self._relations, self._shards = trained.model, trained.relations, trained.shards
         self._entities = Labels(self.run.folder, ENTITIES, count, self.run.untrained(ENTITIES))
         self._relation_labels = Labels(self.run.folder, RELATIONS, self.run.relations, self.run.untrained(RELATIONS))
+        self._paths = PathModel.load(self.run, trained)
         for warning in trained.warnings:
             logger.warning(warning)
         if trained.entity_schema.size(count) <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
@@ -153,8 +155,11 @@ class Predictor:
             places = np.arange(count) + count * for_head
             exclusions = exclusions._replace(known=KnownAnswers(both.start[places], both.stop[places], both.entities))
         scorer = model_scorer(self._model, self._relations, self._shards.gather(asked.known.numpy()), asked)
-        ids, scores = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions)
+        steps = triples[:, RELATION] + self.run.relations * for_head
+        bonus = self._paths.bonus(asked.known.numpy(), steps) if self._paths else None
+        ids, scores = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions, bonus)
         self._rescore(asked, ids, scores)
+        scores += bonus.of(ids) if bonus else 0
         return _answers("entity", self._entities, ids, scores)
 
     def _rescore(self, asked: Queries, ids: np.ndarray, scores: np.ndarray) -> None:

@@ -4,8 +4,7 @@ from typing import override
 
 from torch import Tensor
 
-from kgdist.kernels.operators import translate
-from kgdist.kernels.spec import Formula, Rows, ScoreFunction
+from kgdist.kernels.spec import Rows
 from kgdist.models.base import Declarations, Initializer, Model, Table
 
 
@@ -22,9 +21,3 @@ class TransM(Model):
     @override
     def score(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         return -r.scale * self.distance(h.vector + r.vector, t.vector)
-
-    @property
-    @override
-    def ranking_formula(self) -> Formula | ScoreFunction:
-        """A relation's scale changes no rank, so TransE's kernels serve, unless a subclass has another score."""
-        return Formula(translate, self.comparator) if type(self).score is TransM.score else self

@@ -1,12 +1,13 @@
 """A run's history is the lines of its metrics.jsonl, one for each epoch. Where it stands follows from them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kgdist.config import ValidationConfig
 
 Epoch = dict[str, Any]
 History = list[Epoch]
-
+Callback = Callable[[Epoch], object]  # a true result stops the training
 TITLES = {"mrr": "MRR", "hits_at_10": "Hits@10", "accuracy": "accuracy"}  # of what validation can go by
 
 

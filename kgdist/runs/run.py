@@ -29,6 +29,7 @@ WARM_START, WARM_START_FORMAT = "warm-start.json", 2
 INHERITED = "inherited"  # a folder that says what a warm start's older runs were trained on, and this one is not
 INHERITED_TRIPLES = f"{INHERITED}/triples.parquet"
 DATASET = "dataset"  # where `train` imports to, if it is given triples
+PATHS = "paths.safetensors"
 EVENTS = "tensorboard/events.out.tfevents.kgdist"
 
 # Settings that describe the machine. Each command has its own, and never takes them from a run.

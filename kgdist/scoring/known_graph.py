@@ -1,6 +1,6 @@
 """The graph that a run is asked about, and the facts that it knows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -62,6 +62,11 @@ class KnownGraph:
         """The run's own train split or, if that is gone, what the run knows of the other dataset's."""
         return self._own.facts("train") if self._own else self._other_facts("train")
 
+    def training_sample(self, most: int) -> Triples:
+        """All of `training_triples` or, of a larger graph, about that many that are the same at every call."""
+        share, rng = most / (self._own or self.dataset).triples["train"], np.random.default_rng(0)
+        return np.concatenate([t if share >= 1 else t[rng.random(len(t)) < share] for t in self.training_triples()])
+
     def trained_on(self) -> Iterator[Triples]:
         """All that the run, or an older one that it started from, was trained on."""
         return chain(self.training_triples(), self._run.inherited_triples())
@@ -85,11 +90,11 @@ class KnownGraph:
             )
         return warnings
 
-    def sample(self, split: str, limit: int | None) -> Triples:
+    def sample(self, split: str, limit: int | None, relations: Sequence[str] = ()) -> Triples:
         """See `Dataset.sample`. The run must know every label in it."""
         if not self.dataset.triples[split]:
             raise KgdistError(f"{self.dataset.folder} has no {split} triples. Import some with --{split}.")
-        return self._require_known(self.dataset.sample(split, limit), split)
+        return self._require_known(self.dataset.sample(split, limit, relations), split)
 
     def false_triples(self, split: str) -> Triples:
         """See `Dataset.false_triples`. The run must know every label in them."""

@@ -15,6 +15,7 @@ from kgdist.isolation import torch_defaults
 from kgdist.logs import log_to_console
 from kgdist.models.base import Model
 from kgdist.models.registry import ModelChoice
+from kgdist.runs.history import Callback
 from kgdist.runs.run import DATASET, MANIFEST, Run
 from kgdist.storage import Folder, Location, lease, masked, reading
 from kgdist.storage.folder import is_litter
@@ -41,6 +42,7 @@ def train(
     header: bool | None = None,
     settings: Mapping[str, Any] | None = None,
     verbose: bool = True,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Train on `data` into the folder `out`, or resume the run that is there.
 
@@ -48,6 +50,7 @@ def train(
     and `header`. `init_from` is an older run to start from, label by label.
     `model` is a name, a class, or `package.module:Class`. `verbose` shows the progress on stderr, unless the
     program has set up `logging` itself.
+    `callback` is given each epoch's line of metrics.jsonl, in the first worker's process. A true result stops training.
     The named arguments override `settings` (nested or dotted keys), which override the YAML file `config`, which
     overrides the settings of the run that is resumed or started from, or else the model's defaults.
     Returns the run's `history`, the `best` epoch in it, which is kept, how many valid and test triples were
@@ -59,11 +62,11 @@ def train(
     built, dataset = resolve_model(given, folder), Dataset(data) if _is_dataset(data) else None
     require_types(built.whole_config, dataset)
     if dataset is None:
-        work = partial(_import_and_train, built, data, {"columns": columns, "header": header}, folder)
+        work = partial(_import_and_train, built, data, {"columns": columns, "header": header}, folder, callback)
     elif columns is not None or header is not None:
         raise KgdistError(f"--columns and --header are for files of triples, and {masked(data)} is a dataset.")
     else:
-        work = partial(run_training, built, dataset, folder)
+        work = partial(run_training, built, dataset, folder, callback=callback)
     with log_to_console(verbose):
         result = launch(work, built.whole_config)
         for warning in result["warnings"]:
@@ -92,7 +95,7 @@ def _serves_manifest(folder: Folder) -> bool:
 
 
 def _import_and_train(
-    model: Model, source: Any, options: dict[str, Any], out: Folder, world: ProcessGroup
+    model: Model, source: Any, options: dict[str, Any], out: Folder, callback: Callback | None, world: ProcessGroup
 ) -> dict[str, Any]:
     def import_once() -> Dataset:
         from kgdist.importing.importer import import_triples  # training alone needs no DuckDB
@@ -106,4 +109,4 @@ def _import_and_train(
 
     with world.phase("importing"):
         dataset = world.run_on_leader(import_once)
-    return run_training(model, dataset, out, world)
+    return run_training(model, dataset, out, world, callback)

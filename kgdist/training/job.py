@@ -15,7 +15,7 @@ from kgdist.kernels.backend import Backend
 from kgdist.models.base import Model
 from kgdist.models.parameters import Parameters
 from kgdist.runs.checkpoint import Checkpoint
-from kgdist.runs.history import History, epochs_done, has_stopped_early
+from kgdist.runs.history import Callback, History, epochs_done, has_stopped_early
 from kgdist.runs.recovery import last_whole_checkpoint
 from kgdist.runs.run import Run
 from kgdist.runs.saver import open_saver
@@ -39,12 +39,16 @@ from kgdist.training.trainer import Diverged, Trainer
 from kgdist.training.warm_start import WarmStart
 
 
-def run_training(model: Model, dataset: Dataset, out: Folder, world: ProcessGroup) -> dict[str, Any]:
+def run_training(
+    model: Model, dataset: Dataset, out: Folder, world: ProcessGroup, callback: Callback | None = None
+) -> dict[str, Any]:
     """Train until the last epoch or an early stop, from the latest whole checkpoint if there is one."""
     device, progress = world.device(model.whole_config.device), Progress(visible=world.is_leader)
     if device.type != "cpu":
         model = fit_to_gpu(model, dataset.triples["train"] // world.size)
     config = model.whole_config
+    if config.validation.relations:  # so that a wrong name does not wait for the first validation
+        dataset.sample("valid", 1, config.validation.relations)
     budget = world.reduce_on_leader(MemoryBudget.here(config, device, world.local_size), MemoryBudget.smallest)
     placement = place(model, dataset, world.size, budget)
     with ExitStack() as stack:
@@ -72,7 +76,7 @@ def run_training(model: Model, dataset: Dataset, out: Folder, world: ProcessGrou
                     open_channel(world, torch.device("cpu")) as votes,
                     open_saver(run, held, world, start.serial if start else 0, size, votes) as saver,
                 ):
-                    Loop(trainer, saver, stages, history, progress, placement.copies).run(epochs, start)
+                    Loop(trainer, saver, stages, history, progress, placement.copies).run(epochs, start, callback)
             except Diverged:
                 world.run_on_leader(lambda: run.mark_diverged(True))
                 raise

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from functools import partial
 from statistics import fmean
 
@@ -9,7 +10,7 @@ from kgdist.kernels.spec import Tables
 from kgdist.models.base import Stage
 from kgdist.runs import checkpoint
 from kgdist.runs.checkpoint import Checkpoint, EpochPosition
-from kgdist.runs.history import Epoch, History, chosen_epoch, epoch_name, has_stopped_early
+from kgdist.runs.history import Callback, Epoch, History, chosen_epoch, epoch_name, has_stopped_early
 from kgdist.runs.saver import Saver
 from kgdist.training.progress import Progress
 from kgdist.training.trainer import Diverged, EpochState, StageTraining, Trainer
@@ -32,16 +33,15 @@ class Loop:
         self._chosen: str | None = None
         self._copies, self._unpolled = copies, 0.0
 
-    def run(self, epochs: Iterable[tuple[int, int]], start: Checkpoint | None) -> None:
+    def run(self, epochs: Iterable[tuple[int, int]], start: Checkpoint | None, callback: Callback | None) -> None:
         """Train these epochs, each given with its stage's index, unless the run stops early."""
         self._chosen, state = start.chosen if start else None, self._resumed_state(start)
         try:
             for index, epoch in epochs:
                 with self._world.phase(f"{self._stages[index].model.name} epoch {epoch}"):
-                    self._step(index, epoch, state)
+                    if self._step(index, epoch, state, callback):
+                        break
                 state = None
-                if has_stopped_early(self._history, self._config.validation):
-                    break
         except Diverged:
             self._saver.finish()
             raise
@@ -56,8 +56,8 @@ class Loop:
             position.round, position.interval, start.tables(checkpoint.worker_file(self._world.rank))
         )
 
-    def _step(self, index: int, epoch: int, state: EpochState | None) -> None:
-        """Train one epoch of a stage, and validate and save it if that is due."""
+    def _step(self, index: int, epoch: int, state: EpochState | None, callback: Callback | None) -> bool:
+        """Train one epoch of a stage, and validate and save it if that is due. Returns whether to stop."""
         stage, history = self._stages[index], self._history
         self._progress.begin(stage.model.name, epoch, stage.epochs)
         history.append(record := self._train(index, epoch, state))
@@ -71,12 +71,15 @@ class Loop:
 
         chosen = chosen_epoch(history, self._config.validation.metric, self._chosen)
         is_best = "valid" in record and chosen is record
-        every, is_final = self._config.checkpoint.every, is_last or has_stopped_early(history, self._config.validation)
+        stops = bool(callback and self._world.run_on_leader(lambda: bool(callback(deepcopy(record)))))
+        stops |= has_stopped_early(history, self._config.validation)
+        every, is_final = self._config.checkpoint.every, is_last or stops
         if is_final or is_best or (epoch % every == 0 if every else self._saver.is_affordable()):
             self._chosen = epoch_name(chosen)
             self._save(epoch_name(record))
         self._saver.record(history)
         self._progress.end(record)
+        return stops
 
     def _train(self, index: int, epoch: int, resumed: EpochState | None) -> Epoch:
         stage, state, world = self._stages[index], resumed or EpochState(), self._world

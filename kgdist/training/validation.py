@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import chain
 
 from kgdist.data.dataset import SPLITS
+from kgdist.evaluation.breakdowns import SIDES
 from kgdist.evaluation.classification import Labelled, fit_thresholds, is_right, label
 from kgdist.evaluation.ranking import Metrics, Ranker, summarise
 from kgdist.models.base import Model
@@ -21,9 +22,8 @@ class Validator:
         """All workers call this together."""
         shards, relations = self._trainer.shards, self._trainer.replica.tables
         if self._config.validation.metric != "accuracy":
-            return summarise(
-                self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.backend).filtered
-            )
+            ranks = self._ranker.rank(model.ranking_formula, shards, relations, self._trainer.backend)
+            return summarise(ranks.filtered[SIDES[self._config.validation.side]])
         scores = score_triples(model, shards, relations, self._examples.triples)
         thresholds = fit_thresholds(self._examples, scores, self._dataset.relations)
         return {"accuracy": float(is_right(self._examples, scores, thresholds).mean())}
@@ -33,7 +33,7 @@ class Validator:
 
     @cached_property
     def _ranker(self) -> Ranker:
-        triples = self._dataset.sample("valid", self._config.validation.limit)
+        triples = self._dataset.sample("valid", self._config.validation.limit, self._config.validation.relations)
         # A model that has met only negatives of the right type cannot be judged against the others.
         types = self._dataset.entity_types if self._config.negatives.by_type else None
         return Ranker(triples, self._facts(), self._dataset.relations, self._config.model.reciprocal, types)

@@ -53,13 +53,18 @@ class _Cache(caching.FunctionCache):
             self._usual.save_overload(*entry)
 
 
-def entry[Function: Callable[..., Any]](function: Function) -> Function:
+def entry[Function: Callable[..., Any]](function: Function, allocates: bool = False) -> Function:
     """A kernel that Python calls. It releases the GIL and is cached on disk."""
     # Numba's cache watches only the function's own file; the name makes it watch the callees' too.
     function.__qualname__ += f"_{_SOURCES:08x}"
-    compiled = njit(nogil=True, fastmath=False, **_COMMON)(function)
+    compiled = njit(nogil=True, fastmath=False, **_COMMON | {"_nrt": allocates})(function)
     compiled._cache = _Cache(function)
     return compiled
+
+
+def allocating_entry[Function: Callable[..., Any]](function: Function) -> Function:
+    """The same, for a kernel that makes arrays."""
+    return entry(function, allocates=True)
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:

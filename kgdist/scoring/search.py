@@ -83,8 +83,39 @@ class Exclusions(NamedTuple):
             scores[~self.is_allowed[block][:, self.types[first:stop]]] = -np.inf
 
 
+class Bonus(NamedTuple):
+    """What is added to the scores of some candidates of each question. A row has an id once, and may end in NONE."""
+
+    ids: np.ndarray  # [n, K]
+    values: np.ndarray  # [n, K]
+
+    def apply(self, scores: np.ndarray, block: np.ndarray, first: int) -> None:
+        """Add to the scores [b, m] of some questions [b] for the entities from `first` on."""
+        row, place, column = _within(self.ids[block], first, scores.shape[1])
+        scores[row, column] += self.values[block[row], place]
+
+    def of(self, ids: np.ndarray) -> np.ndarray:
+        """[n, k] for some candidates of each question."""
+        return np.stack([(self.values * (self.ids == column[:, None])).sum(axis=1) for column in ids.T], axis=1)
+
+
+def _within(ids: np.ndarray, first: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    row, place = np.nonzero((ids >= first) & (ids < first + count))
+    return row, place, ids[row, place] - first
+
+
+def candidate_scores(pieces: Iterable[tuple[int, Tables]], scorer: Scorer, ids: np.ndarray) -> np.ndarray:
+    """The scores of some candidates [n, K] of each question, and 0 for NONE. See `search` for `pieces`."""
+    found = np.zeros(ids.shape, np.float32)
+    for first, candidates in pieces:
+        for block, scores in scorer(candidates):
+            row, place, column = _within(ids[block], first, scores.shape[1])
+            found[block[row], place] = scores.numpy()[row, column]
+    return found
+
+
 def search(
-    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, top: int, exclusions: Exclusions
+    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, top: int, exclusions: Exclusions, bonus: Bonus | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids and scores [n, top] of each question's best entities, best first, and -inf where they run out.
 
@@ -97,6 +128,8 @@ def search(
         for block, scores in scorer(candidates):
             if not scores.sum().isfinite():
                 raise KgdistError(NOT_FINITE)
+            if bonus:
+                bonus.apply(scores.numpy(), block, first)
             exclusions.apply(scores.numpy(), block, first)
             own, places = scores.topk(min(top, count))
             best[block], kept = torch.cat([best[block], own], dim=1).topk(top)

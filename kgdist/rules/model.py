@@ -1,0 +1,72 @@
+"""A run's paths, as they are stored and used."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from kgdist.arrays import NONE
+from kgdist.data.dataset import Triples
+from kgdist.errors import KgdistError
+from kgdist.rules.evidence import PathFinder
+from kgdist.rules.mining import Rules, index_edges
+from kgdist.runs.run import PATHS, Run
+from kgdist.scoring.search import Bonus
+from kgdist.scoring.trained_model import TrainedModel
+
+FORMAT = 1
+QUESTIONS_AT_ONCE = 4096
+
+logger = logging.getLogger(__name__)
+
+
+class PathModel(NamedTuple):
+    """A candidate's score rises by the terms of its evidence, times the `weights` [steps, TERMS] of the step asked."""
+
+    triples: Triples
+    finder: PathFinder
+    weights: np.ndarray
+
+    def bonus(self, known: np.ndarray, steps: np.ndarray) -> Bonus:
+        """For the questions of where a step [n] leads from a known entity [n]."""
+        parts = []
+        for first in range(0, len(known), QUESTIONS_AT_ONCE):
+            own = slice(first, first + QUESTIONS_AT_ONCE)
+            ids, terms = self.finder.evidence(known[own], steps[own])
+            parts.append((ids, np.einsum("nkt,nt->nk", terms, self.weights[steps[own]]) * (ids != NONE)))
+        return Bonus(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def save(self, run: Run, trained: TrainedModel) -> None:
+        """With its triples, so that the run needs no dataset."""
+        arrays = {
+            "format": np.array([FORMAT]),
+            "epoch": _stamp(trained),
+            "triples": self.triples,
+            "weights": self.weights,
+        }
+        arrays |= self.finder.rules._asdict()
+        run.folder.publish(PATHS, safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
+
+    @classmethod
+    def load(cls, run: Run, trained: TrainedModel) -> "PathModel | None":
+        """None if the run has no paths, or none that were weighed against this epoch."""
+        if (content := run.folder.read_if_there(PATHS)) is None:
+            return None
+        try:
+            arrays = safetensors.numpy.load(content)
+        except safetensors.SafetensorError as error:
+            raise KgdistError(f"{run.folder.url_of(PATHS)} is damaged. Repeat `kgdist paths`.") from error
+        if arrays["format"][0] > FORMAT:
+            raise KgdistError(f"The paths of {run.folder} are from a later version of kgdist. Upgrade it.")
+        if not np.array_equal(arrays["epoch"], _stamp(trained)):
+            logger.warning(
+                f"The paths of {run.folder} belong to another epoch, and are not used. Repeat `kgdist paths`."
+            )
+            return None
+        edges = index_edges(arrays["triples"], run.partitions.entities, run.relations)
+        return cls(arrays["triples"], PathFinder(edges, Rules(*map(arrays.get, Rules._fields))), arrays["weights"])  # type: ignore[arg-type]
+
+
+def _stamp(trained: TrainedModel) -> np.ndarray:
+    return np.array([trained.epoch["epoch"], trained.epoch["loss"]], dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Searches models and settings within a time."""
