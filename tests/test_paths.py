@@ -67,6 +67,7 @@ def test_evaluate_ranks_as_predict_orders_and_paths_help(runs, grid):
         answers = [answer["entity"] for answer in predictor.predict(head=h, relation=r, top=1000)]
         ranks.append(1 + sum((h, r, other) not in facts for other in answers[: answers.index(t)]))
     assert both["by_side"]["tail"]["filtered"]["mrr"] == pytest.approx(np.mean(1 / np.array(ranks)), abs=0.02)
+    assert both["raw"]["mean_rank"] >= both["filtered"]["mean_rank"] >= 1
 
 
 def test_test_triples_are_no_evidence(runs, grid, tmp_path):

@@ -21,8 +21,9 @@ from kgdist.evaluation.with_paths import rank_with_paths
 from kgdist.isolation import torch_defaults
 from kgdist.models.registry import ModelChoice
 from kgdist.rules.model import PathModel
-from kgdist.runs.run import PATHS, Run
+from kgdist.runs.run import Run
 from kgdist.scoring.known_graph import KnownGraph
+from kgdist.scoring.search import Bonus
 from kgdist.scoring.trained_model import TrainedModel
 from kgdist.scoring.triples import score_triples
 from kgdist.storage import Location
@@ -96,17 +97,20 @@ def _evaluate(
     ranker = Ranker(triples, graph.facts(), run.relations, run.config.model.reciprocal, types)
     ranks = ranker.rank(trained.model.ranking_formula, trained.shards, trained.relations, trained.backend)._asdict()
 
-    def other_ranks() -> dict[str, np.ndarray]:
-        train, sizes = graph.training_sample(MOST_COUNTED), (run.relations, run.partitions.entities)
-        found = {"baseline": frequency_ranks(triples, train, ranker.known, *sizes, types)}
-        if run.folder.has(PATHS) and (paths := PathModel.load(run, whole := TrainedModel(run, ProcessGroup(), "cpu"))):
-            both = rank_with_paths(whole, paths, triples, ranker.known, types)
-            found |= both._asdict() | {"without_paths": ranks["filtered"]}
-        return found
+    def baseline() -> np.ndarray:
+        train = graph.training_sample(MOST_COUNTED)
+        return frequency_ranks(triples, train, ranker.known, run.relations, run.partitions.entities, types)
 
+    def bonus() -> Bonus | None:
+        steps = np.concatenate([triples[:, RELATION], triples[:, RELATION] + run.relations])
+        return paths.bonus(ranker.queries.known.numpy(), steps) if (paths := PathModel.load(run, trained)) else None
+
+    ranks["baseline"] = world.run_on_leader(baseline)
+    if raised := world.run_on_leader(bonus):
+        ranks |= rank_with_paths(trained, ranker, raised)._asdict() | {"without_paths": ranks["filtered"]}
     protocol = PROTOCOL.replace("all entities", "all entities of their type") if asked.typed else PROTOCOL
     return {
-        **break_down(run, ranks | world.run_on_leader(other_ranks), triples, asked.side),
+        **break_down(run, ranks, triples, asked.side),
         **_circumstances(run, trained, graph, triples, asked.split),
         "split": asked.split,
         "triples": len(triples),

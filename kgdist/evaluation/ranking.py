@@ -28,14 +28,6 @@ class Ranks(NamedTuple):
     raw: np.ndarray
     filtered: np.ndarray
 
-    @classmethod
-    def from_counts(cls, counts: np.ndarray) -> "Ranks":
-        """See `Kernels.count_higher`. The answer ties with itself, which adds a half to both counts."""
-        if np.isnan(counts).any():
-            raise KgdistError(NOT_FINITE)
-        ahead, known_ahead = counts.T.reshape(2, 2, -1)
-        return cls(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
-
 
 def summarise(ranks: np.ndarray) -> Metrics:
     """The mean reciprocal rank, the mean rank and the shares of hits."""
@@ -57,9 +49,9 @@ class Ranker:
         reciprocal: bool,
         types: np.ndarray | None = None,
     ) -> None:
-        self._queries = queries_for_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
-        self._order = np.lexsort([self._queries.side, self._queries.relation])
-        self.known, self._types = find_known_answers(triples, facts, relations), types
+        self.queries = queries_for_both_sides(torch.from_numpy(triples.copy()), relations, reciprocal)
+        self._order = np.lexsort([self.queries.side, self.queries.relation])
+        self.known, self.types = find_known_answers(triples, facts, relations), types
 
     def rank(
         self,
@@ -68,34 +60,49 @@ class Ranker:
         relations: Tables,
         backend: Backend,
         at_once: int = 0,
+        raised: np.ndarray | None = None,
     ) -> Ranks:
-        """All workers call this together. `at_once` queries share a pass over the entities."""
+        """All workers call this together. `at_once` queries share a pass over the entities.
+
+        Each answer's score is `raised` [2 n] by that much, but not its own score as a candidate.
+        """
         floats = relations["weight"].shape[1] * shards.buffer["vector"].shape[1]
         at_once, kernels = at_once or max(1, QUERY_FLOATS_AT_ONCE // floats), backend.select(formula)
         counts = np.empty((len(self._order), 2))
         for order, eligible in self._candidate_sets():
             for first in range(0, len(order), at_once):
                 places = order[first : first + at_once]
-                counts[places] = self._count(kernels, shards, relations, places, eligible)
-        return Ranks.from_counts(counts)
+                counts[places] = self._count(kernels, shards, relations, places, eligible, raised)
+        if np.isnan(counts).any():
+            raise KgdistError(NOT_FINITE)
+        # The answer ties with itself, which adds a half to both counts.
+        ahead, known_ahead = counts.T.reshape(2, 2, -1)
+        return Ranks(raw=ahead + 0.5, filtered=1 + ahead - known_ahead)
 
     def _candidate_sets(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """The queries that have the same candidates, with those candidates' ids, or None for all."""
-        if self._types is None:
+        if self.types is None:
             yield self._order, None
         else:
-            for kind, members in groups(self._types[self._queries.answer.numpy()[self._order]]):
-                yield self._order[members], np.flatnonzero(self._types == kind)
+            for kind, members in groups(self.types[self.queries.answer.numpy()[self._order]]):
+                yield self._order[members], np.flatnonzero(self.types == kind)
 
     def _count(
-        self, kernels: Kernels, shards: EntityShards, relations: Tables, places: np.ndarray, eligible: np.ndarray | None
+        self,
+        kernels: Kernels,
+        shards: EntityShards,
+        relations: Tables,
+        places: np.ndarray,
+        eligible: np.ndarray | None,
+        raised: np.ndarray | None,
     ) -> np.ndarray:
         """[n, 2] see `Kernels.count_higher`."""
-        asked, device = self._queries.take(places), shards.device
+        asked, device = self.queries.take(places), shards.device
         both = shards.gather(np.concatenate([asked.known, asked.answer]))
         known, answers = ({name: table.chunk(2)[half] for name, table in both.items()} for half in (0, 1))
         prepared = kernels.prepare_queries(relations, known, asked.relation.to(device).long(), asked.side.to(device))
         scores = kernels.answer_scores(prepared, relations, answers)
+        scores = scores if raised is None else scores + torch.as_tensor(raised[places], device=device)
         filters = KnownAnswers(self.known.start[places], self.known.stop[places], self.known.entities)
         own = torch.zeros(len(places), 2, dtype=torch.float64, device=device)
         ids, pieces = shards.candidates(eligible, CANDIDATES_AT_ONCE * (1 if device.type == "cpu" else GPU_FACTOR))

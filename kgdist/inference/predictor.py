@@ -27,10 +27,10 @@ from kgdist.rules.model import PathModel
 from kgdist.runs import answer_types
 from kgdist.runs.run import Run
 from kgdist.scoring.known_graph import KnownGraph
-from kgdist.scoring.queries import Queries, find_known_answers, make_queries
+from kgdist.scoring.queries import find_known_answers, make_queries
 from kgdist.scoring.search import Exclusions, blocks, model_scorer, search
 from kgdist.scoring.trained_model import TrainedModel
-from kgdist.scoring.triples import apply, score_triples
+from kgdist.scoring.triples import score_candidates, score_triples
 from kgdist.sharding.partition_shards import PartitionShards
 from kgdist.storage import Location
 
@@ -158,18 +158,11 @@ class Predictor:
         steps = triples[:, RELATION] + self.run.relations * for_head
         bonus = self._paths.bonus(asked.known.numpy(), steps) if self._paths else None
         ids, scores = search(self._shards.pieces(0), scorer, min(top, self.run.partitions.entities), exclusions, bonus)
-        self._rescore(asked, ids, scores)
+        # The search's matrix products round a short distance badly, so the winners get the arithmetic of `score`.
+        winners = np.where(scores > -np.inf, ids, NONE)
+        scores = score_candidates(self._model, self._shards, self._relations, asked, winners)
         scores += bonus.of(ids) if bonus else 0
         return _answers("entity", self._entities, ids, scores)
-
-    def _rescore(self, asked: Queries, ids: np.ndarray, scores: np.ndarray) -> None:
-        """The search's matrix products round a short distance badly, so the winners get the arithmetic of `score`."""
-        row, column = np.nonzero(scores > -np.inf)
-        if len(row):
-            known, relation, side, _ = (part.numpy()[row] for part in asked)
-            triples = np.stack([known, relation, ids[row, column]], axis=1)
-            triples = np.where(side[:, None] == Side.TAIL, triples, triples[:, ::-1])
-            scores[row, column] = apply(self._model.score, self._shards, self._relations, triples)
 
     def _relations_for(self, pairs: Triples, top: int, exclude_known: bool, _: str | None) -> list[list[Answer]]:
         count, answers = self.run.relations, []

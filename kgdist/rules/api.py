@@ -10,7 +10,6 @@ from kgdist.arrays import NONE
 from kgdist.data.dataset import RELATIONS, Triples, read_table
 from kgdist.distributed.process_group import ProcessGroup
 from kgdist.isolation import torch_defaults
-from kgdist.kernels.reference.counting import known_pairs
 from kgdist.models.registry import ModelChoice
 from kgdist.rules.evidence import TERMS, PathFinder
 from kgdist.rules.fitting import Examples, fit_weights
@@ -18,9 +17,10 @@ from kgdist.rules.mining import Rules, index_edges, mine_rules
 from kgdist.rules.model import PathModel
 from kgdist.runs.run import Run
 from kgdist.scoring.known_graph import KnownGraph
-from kgdist.scoring.queries import find_known_answers, queries_for_both_sides
-from kgdist.scoring.search import Exclusions, candidate_scores, model_scorer, search
+from kgdist.scoring.queries import find_known_answers, is_known_answer, queries_for_both_sides
+from kgdist.scoring.search import Exclusions, model_scorer, search
 from kgdist.scoring.trained_model import TrainedModel
+from kgdist.scoring.triples import score_candidates
 from kgdist.storage import Location
 
 MOST_TRIPLES = 10_000_000  # of train, to walk on
@@ -71,16 +71,14 @@ def _examples(run: Run, trained: TrainedModel, finder: PathFinder, valid: Triple
     keys = np.arange(len(ids))[:, None] * count + ids
     counts = np.zeros(ids.shape, bool)
     counts.flat[np.unique(np.where(ids == NONE, NONE, keys), return_index=True)[1]] = True  # the first of each
-    is_fact = np.isin(keys, np.array([count, 1]) @ known_pairs(facts, 0, count))
+    is_fact = is_known_answer(facts, ids)
     counts &= (ids != NONE) & (~is_fact | (ids == answers[:, None]))
     if exclusions.types is not None:
         counts &= types[ids] == types[answers, None]
     terms = np.zeros((*ids.shape, 1 + TERMS), np.float32)
-    terms[..., 0], terms[:, : evidence.ids.shape[1], 1:] = (
-        candidate_scores(trained.shards.pieces(0), scorer, ids),
-        evidence.terms,
-    )
-    terms[..., 0] -= terms[:, -1:, 0].copy()
+    scores = score_candidates(trained.model, trained.shards, trained.relations, asked, np.where(counts, ids, NONE))
+    terms[..., 0] = np.where(counts, scores - scores.max(axis=1, keepdims=True), 0)
+    terms[:, : evidence.ids.shape[1], 1:] = evidence.terms
     return Examples(steps.astype(np.int64), terms, counts, (ids == answers[:, None]).argmax(axis=1))
 
 

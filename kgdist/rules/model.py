@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from kgdist.arrays import NONE
 from kgdist.data.dataset import Triples
 from kgdist.errors import KgdistError
 from kgdist.rules.evidence import PathFinder
@@ -17,7 +16,7 @@ from kgdist.scoring.trained_model import TrainedModel
 
 FORMAT = 1
 QUESTIONS_AT_ONCE = 4096
-
+LEAST_BONUS = 1e-4  # a smaller one might or might not survive rounding
 logger = logging.getLogger(__name__)
 
 
@@ -34,7 +33,8 @@ class PathModel(NamedTuple):
         for first in range(0, len(known), QUESTIONS_AT_ONCE):
             own = slice(first, first + QUESTIONS_AT_ONCE)
             ids, terms = self.finder.evidence(known[own], steps[own])
-            parts.append((ids, np.einsum("nkt,nt->nk", terms, self.weights[steps[own]]) * (ids != NONE)))
+            values = np.einsum("nkt,nt->nk", terms, self.weights[steps[own]])
+            parts.append((ids, values * (values > LEAST_BONUS)))
         return Bonus(*map(np.concatenate, zip(*parts, strict=True)))
 
     def save(self, run: Run, trained: TrainedModel) -> None:

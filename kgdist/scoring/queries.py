@@ -65,3 +65,12 @@ def find_known_answers(asked: Triples, facts: Iterable[Triples], relations: int)
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     edges = pairs.searchsorted(np.arange(len(keys) + 1) << ENTITY_BITS)
     return KnownAnswers(edges[key_of_question], edges[key_of_question + 1], pairs & ((1 << ENTITY_BITS) - 1))
+
+
+def is_known_answer(known: KnownAnswers, ids: np.ndarray) -> np.ndarray:
+    """bool [n, K] for some candidates of each query."""
+    rows = (
+        np.isin(own, known.entities[start:stop], kind="sort")
+        for own, start, stop in zip(ids, known.start, known.stop, strict=True)
+    )
+    return np.stack(list(rows))

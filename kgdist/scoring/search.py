@@ -91,27 +91,13 @@ class Bonus(NamedTuple):
 
     def apply(self, scores: np.ndarray, block: np.ndarray, first: int) -> None:
         """Add to the scores [b, m] of some questions [b] for the entities from `first` on."""
-        row, place, column = _within(self.ids[block], first, scores.shape[1])
-        scores[row, column] += self.values[block[row], place]
+        ids = self.ids[block]
+        row, place = np.nonzero((ids >= first) & (ids < first + scores.shape[1]))
+        scores[row, ids[row, place] - first] += self.values[block[row], place]
 
     def of(self, ids: np.ndarray) -> np.ndarray:
         """[n, k] for some candidates of each question."""
         return np.stack([(self.values * (self.ids == column[:, None])).sum(axis=1) for column in ids.T], axis=1)
-
-
-def _within(ids: np.ndarray, first: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    row, place = np.nonzero((ids >= first) & (ids < first + count))
-    return row, place, ids[row, place] - first
-
-
-def candidate_scores(pieces: Iterable[tuple[int, Tables]], scorer: Scorer, ids: np.ndarray) -> np.ndarray:
-    """The scores of some candidates [n, K] of each question, and 0 for NONE. See `search` for `pieces`."""
-    found = np.zeros(ids.shape, np.float32)
-    for first, candidates in pieces:
-        for block, scores in scorer(candidates):
-            row, place, column = _within(ids[block], first, scores.shape[1])
-            found[block[row], place] = scores.numpy()[row, column]
-    return found
 
 
 def search(

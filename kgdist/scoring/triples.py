@@ -8,8 +8,9 @@ from torch import Tensor
 from kgdist.data.dataset import HEAD, RELATION, TAIL, Triples, reverse
 from kgdist.errors import KgdistError
 from kgdist.kernels.autograd.rows import for_each_triple
-from kgdist.kernels.spec import Rows, Tables
+from kgdist.kernels.spec import NONE, Rows, Side, Tables
 from kgdist.models.base import Model
+from kgdist.scoring.queries import Queries
 from kgdist.sharding.entity_shards import EntityShards
 
 TRIPLES_AT_ONCE = 1 << 16
@@ -28,6 +29,21 @@ def apply(
             for_each_triple(function, shards.gather(ids), relations, np.stack([heads, part[:, RELATION], tails], 1))
         )
     return np.concatenate(results)
+
+
+def score_candidates(
+    model: Model, shards: EntityShards, relations: Tables, asked: Queries, ids: np.ndarray
+) -> np.ndarray:
+    """The scores of some candidates [n, K] of each query, and -inf for NONE."""
+    scores = np.full(ids.shape, -np.inf, np.float32)
+    for rows in np.array_split(asked.relation.numpy().argsort(), 1 + ids.size // TRIPLES_AT_ONCE):
+        row, column = np.nonzero(ids[rows] != NONE)
+        if len(row := rows[row]):
+            known, relation, side, _ = (part.numpy()[row] for part in asked)
+            triples = np.stack([known, relation, ids[row, column]], axis=1)
+            triples = np.where(side[:, None] == Side.TAIL, triples, triples[:, ::-1])
+            scores[row, column] = apply(model.score, shards, relations, triples)
+    return scores
 
 
 def score_triples(model: Model, shards: EntityShards, relations: Tables, triples: Triples) -> np.ndarray:
