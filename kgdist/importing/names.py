@@ -70,3 +70,8 @@ def is_header(row: Sequence[str]) -> bool:
     head, relation, tail = (find_named(usual, row) is not None for usual in (HEAD, RELATION, TAIL))
     has_words = any(len(fold(name)) > 1 for name in row)  # `s` and `t` alone could well be entities
     return (head and tail and (has_words or relation)) or (len(row) == 2 and has_words and relation and (head or tail))
+
+
+def is_node_header(row: Sequence[str]) -> bool:
+    """Whether a row starts with an entity's id, and names its name or its type."""
+    return find_named(ENTITY[:5], row[:1]) is not None and find_named(ENTITY_NAME + ENTITY_TYPE, row) is not None

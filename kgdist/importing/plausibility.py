@@ -24,6 +24,8 @@ def require_graph(staging: Staging) -> None:
             _refuse_other_relations(staging, reading)
         if {"head", "relation"} <= reading.guessed:
             _refuse_other_orders(staging, reading)
+    for reading in {(r.split, r.guessed): r for r in readings if not r.is_chosen}.values():
+        _refuse_floats(staging, reading)
     if typed := next((r for r in readings if r.columns.keys() & {"head type", "tail type"}), None):
         _refuse_merged_ids(staging, typed)
 
@@ -73,6 +75,29 @@ def _refuse_other_relations(staging: Staging, reading: Reading) -> None:
             f"Column {column} of {reading.origin} was taken for the relation, and holds {_listed(sorted(values))}. "
             f"Pass {flag} {column} if that is what it holds, or name the roles with --columns HEAD,RELATION,TAIL."
         )
+
+
+def _refuse_floats(staging: Staging, reading: Reading) -> None:
+    """Entities are not ids that a spreadsheet has rounded, ids that are floats at one end only, or weights."""
+
+    def matching(end: str, pattern: str) -> str:
+        return f"bool_and(regexp_full_match({end}, '{pattern}'))"
+
+    whole, as_float, rounded = r"\d+", r"\d+\.0", r"\d(\.\d+)?[eE]\+\d\d"
+    signs = {
+        "has ids such as 1.2E+15, which have lost digits. Save them as text": " OR ".join(
+            f"bool_or(regexp_full_match({end}, '{rounded}'))" for end in ("head", "tail")
+        ),
+        "has ids such as 7.0 at one end and 7 at the other. Save both as integers": " OR ".join(
+            f"({matching(a, as_float)} AND {matching(b, whole)})" for a, b in (("head", "tail"), ("tail", "head"))
+        ),
+    }
+    if {"relation", "tail"} <= reading.guessed:
+        message = "has fractions for tails. If those are weights, pass --weight 3"
+        signs[message] = f"{matching('tail', r'-?\d*\.?\d+')} AND bool_or(regexp_full_match(tail, '-?0?\\.\\d+'))"
+    for message, sign in signs.items():
+        if staging.value(f"SELECT {sign} FROM (FROM raw_{reading.split} LIMIT 100000)"):
+            raise KgdistError(f"{reading.origin} {message}. If they are labels, name the roles with --columns.")
 
 
 def _refuse_other_orders(staging: Staging, reading: Reading) -> None:

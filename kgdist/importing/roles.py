@@ -50,6 +50,12 @@ def assign_roles(part: Part, options: ReadOptions) -> Roles:
     if "head" not in positions and names.fold(part.names[positions.get("relation", 0)]) in ("label", "type", "r", "p"):
         positions.pop("relation", None)
 
+    if "head" not in positions and names.is_node_header(part.first_row):
+        raise KgdistError(
+            f"{part.origin} looks like a table of entities: {part.listed()}. Pass it with --entities, and only the "
+            "triples with --train. If it holds triples, name their columns with --columns."
+        )
+
     named = set(positions)
     spare = [place for place in free() if place < part.width and names.fold(part.names[place]) not in names.NUMBER]
     has_fourth = part.width == 4 and len(spare) > (0 if options.columns else len(USUAL.keys() - named))

@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     format: str
     columns: dict[str, str]  # by role
     guessed: frozenset[str]  # see `Roles`
+    is_chosen: bool  # by --columns
     first_triple: tuple[str, ...]  # if that might have been a header
     guessed_header: tuple[str, ...]  # the names of the three roles, if they might have been a triple
 
@@ -113,7 +114,9 @@ class Staging:
             self.insert(f"raw_{split}", batch.select([*COLUMNS, "truth", "weight"]))
         columns = roles.described(part)
         header = tuple(columns.get(role, "") for role in COLUMNS) if is_unsure and part.is_header else ()
-        self.readings.append(Reading(split, part.origin, part.format, columns, roles.guessed, first, header))
+        self.readings.append(
+            Reading(split, part.origin, part.format, columns, roles.guessed, bool(options.columns), first, header)
+        )
 
     def how_read(self) -> dict[str, Any]:
         """For a user to check: each way in which some files were read, and a few triples."""

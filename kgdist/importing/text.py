@@ -39,15 +39,20 @@ class TextReader:
             invalid_row_handler=self._on_bad_row,
         )
         converting = pa.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.large_binary()))
+
+        def padded() -> Iterator[Rows]:
+            rows = [self._short_rows.pop() for _ in range(len(self._short_rows))]
+            text = pa.BufferReader("\n".join(rows).encode())
+            for batch in pa.csv.read_csv(text, reading(), parsing, converting).to_batches() if rows else ():
+                yield self._checked(batch, positions, lambda _: self._origin)
+
         try:
             with pa.csv.open_csv(_Standardised(file, layout), reading(), parsing, converting) as reader:
                 for batch in reader:
                     yield self._checked(batch, positions, partial(self._line, first))
                     first += len(batch)
-            if self._short_rows:
-                text = pa.BufferReader("\n".join(self._short_rows).encode())
-                for batch in pa.csv.read_csv(text, reading(), parsing, converting).to_batches():
-                    yield self._checked(batch, positions, lambda _: self._origin)
+                    yield from padded()
+            yield from padded()
         except pa.ArrowInvalid as error:
             if row := self._bad_row:
                 cause = "a quote is never closed" if "\n" in row.text.strip() else ""
