@@ -12,21 +12,27 @@ if TYPE_CHECKING:
     from kgdist.extraction.api import extract
     from kgdist.importing.importer import import_triples
     from kgdist.importing.splitter import split
-    from kgdist.inference.api import neighbors, predict, score
+    from kgdist.inference.api import explain, neighbors, predict, score
     from kgdist.inference.export import export
+    from kgdist.inference.module import RunModule
     from kgdist.inference.predictor import Predictor
     from kgdist.reporting.api import report
     from kgdist.rules.api import paths
+    from kgdist.serving.api import serve
+    from kgdist.training.adding import add
     from kgdist.training.api import train
     from kgdist.training.planning import plan
     from kgdist.tuning.api import tune
 __all__ = [
     "KgdistError",
     "Predictor",
+    "RunModule",
+    "add",
     "classify",
     "compare",
     "components",
     "evaluate",
+    "explain",
     "export",
     "extract",
     "import_triples",
@@ -36,6 +42,7 @@ __all__ = [
     "predict",
     "report",
     "score",
+    "serve",
     "split",
     "train",
     "tune",
@@ -57,6 +64,10 @@ _MODULES = {
     "score": "kgdist.inference.api",
     "neighbors": "kgdist.inference.api",
     "Predictor": "kgdist.inference.predictor",
+    "explain": "kgdist.inference.api",
+    "RunModule": "kgdist.inference.module",
+    "add": "kgdist.training.adding",
+    "serve": "kgdist.serving.api",
     "export": "kgdist.inference.export",
     "report": "kgdist.reporting.api",
     "extract": "kgdist.extraction.api",

@@ -110,6 +110,9 @@ class PenaltyConfig(Section):
     name: Literal["l2", "n3"] = Field("l2", description="The penalty on the vectors of each query.")
     weight: float = Field(0.0, ge=0, description="Its weight.")
     constraints: float = Field(0.0, ge=0, description="The weight of the soft constraints of TransH and TransR.")
+    smoothness: float = Field(
+        0.0, ge=0, lt=1, description="SSE: the share of the way that each epoch moves an entity to its type's mean."
+    )
 
 
 class ValidationConfig(Section):
@@ -195,6 +198,7 @@ class Config(Section):
         5, ge=0, le=MOST, description="How often `--workers` or a Ray job starts again after a fault."
     )
     tensorboard: bool = Field(False, description="Also write the metrics to RUN/tensorboard.")
+    mlflow: bool = Field(False, description="Also log the settings and metrics to MLflow, at MLFLOW_TRACKING_URI.")
 
     @property
     def chunk_size(self) -> int:

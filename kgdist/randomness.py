@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     NEGATIVES = auto()
     SAMPLES = auto()
     BIRTHS = auto()
+    PATHS = auto()
 
 
 def stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:

@@ -21,7 +21,19 @@ from kgdist.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).parents[1]
 API = ("split", "import_triples", "plan", "train", "evaluate", "classify", "components", "report", "export", "extract")
-API += ("tune", "compare", "paths", "predict", "score", "neighbors", "Predictor")
+API += (
+    "tune",
+    "compare",
+    "paths",
+    "predict",
+    "score",
+    "neighbors",
+    "explain",
+    "add",
+    "serve",
+    "RunModule",
+    "Predictor",
+)
 
 
 def settings_page():
@@ -72,7 +84,7 @@ def settings_page():
 def api_page():
     """What docs/api.md must say below its introduction."""
     lines = [(ROOT / "docs/api.md").read_text().partition("\n## ")[0]]
-    methods = [getattr(kgdist.Predictor, name) for name in ("predict", "score", "neighbors")]
+    methods = [getattr(kgdist.Predictor, name) for name in ("predict", "score", "neighbors", "explain")]
     for member in [*(getattr(kgdist, name) for name in API), *methods]:
         signature = inspect.signature(member, annotation_format=Format.STRING)
         call = signature.format(max_width=100, quote_annotation_strings=False)

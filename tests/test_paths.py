@@ -32,11 +32,16 @@ def test_walks_equal_brute_force(triples, path, relation):
     edges, path = index_edges(np.array(list(triples), np.int32), ENTITIES, RELATIONS), [*path, -1, -1][:3]
     pairs = joined(triples, path)
     counts = walks.count_hits(
-        edges, relation, np.arange(ENTITIES), np.array([path], np.int32), np.zeros(ENTITIES, bool)
+        edges,
+        relation,
+        np.arange(ENTITIES),
+        np.array([path], np.int32),
+        np.zeros(ENTITIES, bool),
+        walks.Routes.allocate(),
     )
     assert counts.tolist() == [[len(pairs), sum((h, relation, t) in triples for h, t in pairs)]]
     assert {
-        pair for pair in permutations(range(ENTITIES), 2) if path in walks.paths_between(edges, *pair, 999).tolist()
+        pair for pair in permutations(range(ENTITIES), 2) if path in walks.paths_between(edges, *pair, 999, 3).tolist()
     } == pairs
 
 
@@ -89,3 +94,46 @@ def test_compare_shows_what_differs(runs, grid, tmp_path):
     assert (first["settings"], second["settings"]) == ({"model.dim": 2}, {"model.dim": 4})
     assert second["filtered"] == kgdist.evaluate(tmp_path, split="valid")["by_side"]["tail"]["filtered"]
     assert (first["has_paths"], second["has_paths"]) == (True, False)
+
+
+@given(small_graphs, st.lists(st.integers(0, 3), min_size=2, max_size=2))
+def test_a_paths_resource_is_the_chance_of_a_random_walk(triples, steps):
+    edges = index_edges(np.array(list(triples), np.int32), ENTITIES, RELATIONS)
+    moves = np.zeros((2 * RELATIONS, ENTITIES, ENTITIES))
+    for h, r, t in triples:
+        moves[r, h, t] = moves[r + RELATIONS, t, h] = 1
+    first, second = (moves / moves.sum(axis=2, keepdims=True).clip(min=1) * (1 - np.eye(ENTITIES)))[steps]
+    starts, ends = np.array(list(permutations(range(ENTITIES), 2))).T.copy()
+    found = walks.resources_between(edges, starts, ends, np.array([[*steps, -1]], np.int32), walks.Routes.allocate())
+    assert found[:, 0] == pytest.approx((first @ second)[starts, ends])
+
+
+def test_ptranse_brings_a_paths_vector_to_its_relations_and_scores_by_paths(grid, tmp_path):
+    settings = {"optimizer.learning_rate": 0.1, "validation.every": 0}
+    kgdist.train(data=grid, out=tmp_path / "with", model="ptranse", dim=4, epochs=3, settings=settings)
+    kgdist.train(
+        data=grid,
+        out=tmp_path / "without",
+        model="transe",
+        dim=4,
+        epochs=3,
+        settings=settings | {"model.reciprocal": True},
+    )
+    stored = load_file(tmp_path / "with/paths.safetensors")
+    assert (stored["path"][:, 2] == -1).all()
+
+    def gap(name):
+        vectors = np.vstack([graphs.parameters(tmp_path / name)[1]["vector"][:, 0], np.zeros(4)])  # the last is no step
+        return (
+            np.linalg.norm(vectors[stored["path"]].sum(axis=1) - vectors[stored["step"]], axis=1).mean() / vectors.std()
+        )
+
+    assert gap("with") < 0.9 * gap("without")
+    result = kgdist.evaluate(tmp_path / "with")
+    assert result["filtered"]["mrr"] > result["without_paths"]["mrr"] + 0.3
+
+
+@pytest.mark.slow
+def test_ptranse_and_its_paths_on_two_workers(grid, tmp_path):
+    kgdist.train(data=grid, out=tmp_path, model="ptranse", dim=8, epochs=2, workers=2)
+    assert kgdist.evaluate(tmp_path, workers=2)["filtered"] == pytest.approx(kgdist.evaluate(tmp_path)["filtered"])

@@ -226,3 +226,37 @@ def test_a_benchmark_config_is_the_same_work_for_every_model(path):
 )
 def test_a_shipped_config_is_valid_and_names_its_model(path):
     assert path.name.startswith(configure(read_settings(path)).model.name + "-")
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"memory.entities_mb": 0.002}, pytest.param({"workers": 2}, marks=pytest.mark.slow)], ids=str
+)
+def test_smoothness_moves_each_entity_toward_its_types_mean(more, tmp_path):
+    triples = graphs.grid(8)
+    types = [(label, label, label[0]) for label in sorted({triple[0] for triple in triples})[:-3]]
+    data, found = graphs.import_splits({"train": triples}, tmp_path / "data", entities=types), []
+    for share in (0, 0.25):
+        kgdist.train(
+            data=data, out=tmp_path / str(share), dim=8, epochs=1, settings={"penalty.smoothness": share} | more
+        )
+        found.append(np.array(graphs.parameters(tmp_path / str(share))[0]["vector"]))
+    kinds = np.array(
+        [{label: kind for label, _, kind in types}.get(label, "") for label in graphs.labels(data, "entities")]
+    )
+    for kind in set(kinds) - {""}:
+        found[0][kinds == kind] += 0.25 * (found[0][kinds == kind].mean(axis=0) - found[0][kinds == kind])
+    np.testing.assert_allclose(*found, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_mlflow_gets_the_settings_and_every_epoch_of_a_resumed_run(small_grid, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    for epochs in (2, 3):
+        result = kgdist.train(data=small_grid, out=tmp_path / "run", dim=4, epochs=epochs, settings={"mlflow": True})
+    from mlflow import MlflowClient
+
+    [run] = (client := MlflowClient()).search_runs([client.get_experiment_by_name("kgdist").experiment_id])
+    assert (run.info.status, run.data.params["model.dim"]) == ("FINISHED", "4")
+    logged = sorted((metric.step, metric.value) for metric in client.get_metric_history(run.info.run_id, "loss"))
+    assert logged == [(epoch["epoch"], epoch["loss"]) for epoch in result["history"]]

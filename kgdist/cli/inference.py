@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import kgdist
-from kgdist.cli import printing
+from kgdist.cli import answering, printing
 from kgdist.cli.options import (
     AsJson,
     Columns,
@@ -122,11 +122,15 @@ def predict(
     top: Top = 10,
     exclude_known: Annotated[bool, Option("--exclude-known", help="Leave out the dataset's facts.")] = False,
     of_type: OfType = None,
+    candidates: Annotated[
+        str | None, Option(metavar="FILE", help="The only entities to answer with, one on a line.")
+    ] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="A new .csv or .parquet file for the answers.")] = None,
     data: OtherData = None,
     model: OwnModel = None,
     as_json: AsJson = False,
 ) -> None:
-    """Given two of head, relation and tail, find the third."""
+    """Given two of head, relation and tail, find the third. A relation alone gives its likeliest new triples."""
     answers = kgdist.predict(
         run,
         head=head,
@@ -137,10 +141,43 @@ def predict(
         top=top,
         exclude_known=exclude_known,
         of_type=of_type,
+        candidates=candidates,
+        out=out,
         data=data,
         model=model,
     )
-    printing.show(answers, as_json, printing.answer_lines if queries is None else printing.query_lines)
+    lines = answering.answer_lines if queries is None else answering.query_lines
+    printing.show(answers, as_json, lines if out is None else lambda _: iter(["Wrote the answers."]))
+
+
+@app.command()
+def explain(
+    run: Run,
+    head: Annotated[str, Option(metavar="LABEL")],
+    relation: Annotated[str, Option(metavar="LABEL")],
+    tail: Annotated[str, Option(metavar="LABEL")],
+    top: Annotated[int, Option(metavar="K", help="How many paths and similar facts to give.")] = 5,
+    data: OtherData = None,
+    model: OwnModel = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the paths and the similar facts in train that support a triple."""
+    result = kgdist.explain(run, head=head, relation=relation, tail=tail, top=top, data=data, model=model)
+    printing.show(result, as_json, answering.explanation_lines)
+
+
+@app.command()
+def serve(
+    run: Run,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Any but loopback needs the variable KGDIST_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 is any free one.")] = 8000,
+    data: OtherData = None,
+    model: OwnModel = None,
+) -> None:
+    """Answer predict, score, neighbors and explain over HTTP."""
+    kgdist.serve(run, host=host, port=port, data=data, model=model)
 
 
 @app.command()
@@ -154,7 +191,7 @@ def score(
 ) -> None:
     """Score triples. Higher is more plausible."""
     printing.show(
-        kgdist.score(run, triples, columns=columns, header=header, model=model), as_json, printing.score_lines
+        kgdist.score(run, triples, columns=columns, header=header, model=model), as_json, answering.score_lines
     )
 
 
@@ -172,7 +209,7 @@ def neighbors(
     printing.show(
         kgdist.neighbors(run, entity, top=top, metric=metric, of_type=of_type, model=model),
         as_json,
-        printing.answer_lines,
+        answering.answer_lines,
     )
 
 

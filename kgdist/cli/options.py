@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 MODEL_HELP = (
-    "transg (the default), transr, ctransr, transe, transh, transm, rotate, distmult, complex, rescal, lfm, um, se, "
-    "sme, sme-bilinear, slm, ntn, kg2e, an installed plug-in's name, or package.module:Class."
+    "transg (the default), transr, ctransr, transe, transh, transm, ptranse, rotate, distmult, complex, rescal, "
+    "lfm, um, se, sme, sme-bilinear, slm, ntn, kg2e, an installed plug-in's name, or package.module:Class."
 )
 
 Run = Annotated[str, Argument(metavar="RUN", help="A folder that `kgdist train` wrote.")]

@@ -46,9 +46,9 @@ def import_lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def _read_lines(read: dict[str, Any]) -> Iterator[str]:
     for source in read["sources"]:
-        roles = ", ".join(f"{role} from column {_plain(column)}" for role, column in source["columns"].items())
+        roles = ", ".join(f"{role} from column {plain(column)}" for role, column in source["columns"].items())
         yield f"Read {source['parts']:,} part{'s' * (source['parts'] > 1)} of {source['format']}: {roles}."
-    yield from (f"  {_triple({role: label[:80] for role, label in triple.items()})}" for triple in read["examples"])
+    yield from (f"  {triple_text({role: label[:80] for role, label in triple.items()})}" for triple in read["examples"])
     for kind, found in read.get("lookalikes", {}).items():
         if found["count"]:
             pairs = "; ".join(f"{a[:80]!r} and {b[:80]!r}" for a, b in found["examples"])
@@ -69,7 +69,7 @@ def split_lines(result: dict[str, Any]) -> Iterator[str]:
         yield f"{split}: {leaks['inverse']:,} leak by an inverse relation, and {leaks['repeat']:,} by a repeated one."
     for twin in result["twins"][:_SHOWN]:
         verb = "reversed" if twin["kind"] == "inverse" else "repeated"
-        yield f"  {twin['share']:4.0%} of {_plain(twin['relation'])} is {verb} in {_plain(twin['twin'])}"
+        yield f"  {twin['share']:4.0%} of {plain(twin['relation'])} is {verb} in {plain(twin['twin'])}"
     if len(result["twins"]) > _SHOWN:
         yield f"  --json lists all {len(result['twins']):,} such pairs of relations."
 
@@ -99,22 +99,14 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     yield from (f"  {count:>3} worker(s) {seconds:10,.2f} s" for count, seconds in plan["epoch_seconds"].items())
 
 
-def answer_lines(answers: list[dict[str, Any]]) -> Iterator[str]:
-    """A score, a label and any name for each answer, separated by tabs."""
-    for answer in answers:
-        texts = (_plain(answer[key]) for key in ("entity", "relation", "name") if key in answer)
-        yield "\t".join([f"{answer['score']:.4f}", *texts])
-
-
-def query_lines(queries: list[dict[str, Any]]) -> Iterator[str]:
-    """The same for many queries, each line after its query."""
-    for query in queries:
-        yield from (f"{_triple(query)}\t{line}" for line in answer_lines(query["answers"]))
-
-
-def score_lines(triples: list[dict[str, Any]]) -> Iterator[str]:
-    """Each triple with its score."""
-    return (f"{_triple(triple)}\t{triple['score']:.4f}" for triple in triples)
+def add_lines(result: dict[str, Any]) -> Iterator[str]:
+    """What `add` has added."""
+    yield (
+        f"{result['run']} has {result['new_entities']:,} new entities and {result['new_relations']:,} new relations, "
+        f"from {result['triples']:,} triples."
+    )
+    if count := result["without_old_neighbours"]:
+        yield f"{count:,} of them share no triple with an old entity, so their vectors say little."
 
 
 def export_lines(result: dict[str, Any]) -> Iterator[str]:
@@ -140,7 +132,7 @@ def tune_lines(result: dict[str, Any]) -> Iterator[str]:
     """The best trial beside the first, and its settings."""
     trials, best = result["trials"], result["best"]
     yield f"Best of {len(trials)} trials: {best['value']:.4f} on valid. The defaults: {trials[0]['value'] or 0:.4f}."
-    yield from (f"  {key}: {_plain(str(value))}" for key, value in best["settings"].items())
+    yield from (f"  {key}: {plain(str(value))}" for key, value in best["settings"].items())
     yield f"Its run is {result['run']}."
 
 
@@ -165,7 +157,7 @@ def evaluate_lines(result: dict[str, Any], by: str | None) -> Iterator[str]:
         elif by == "degree":
             parts = {f"answers of degree {name} ({part['questions']:,})": part}
         else:
-            parts = {f"{_plain(name)} ({part['triples']:,}) {side}s": part[side] for side in _ENDS}
+            parts = {f"{plain(name)} ({part['triples']:,}) {side}s": part[side] for side in _ENDS}
         rows += [(f"{title}, filtered", own["filtered"], own["baseline"]) for title, own in parts.items()]
     yield from _metric_lines(rows)
 
@@ -185,15 +177,15 @@ def compare_lines(runs: list[dict[str, Any]]) -> Iterator[str]:
         [(title, run["filtered"], run["baseline"]) for title, run in zip(titles, runs, strict=True)]
     )
     for key in runs[0]["settings"]:
-        yield f"{key}: " + " | ".join(_plain(str(run["settings"][key])) for run in runs)
+        yield f"{key}: " + " | ".join(plain(str(run["settings"][key])) for run in runs)
 
 
 def path_lines(result: dict[str, Any]) -> Iterator[str]:
     """Each relation's most confident paths from a head to its tails."""
     for relation, rules in result["best"].items():
-        yield from [_plain(relation)] * bool(rules)
+        yield from [plain(relation)] * bool(rules)
         for rule in rules:
-            steps = (f"{_plain(step['relation'])}{' backwards' * step['backwards']}" for step in rule["path"])
+            steps = (f"{plain(step['relation'])}{' backwards' * step['backwards']}" for step in rule["path"])
             yield f"  {rule['confidence']:4.0%}  {', then '.join(steps)}"
     yield f"{result['run']} now has {result['rules']:,} rules, weighed on {result['fitted_on']:,} valid triples."
 
@@ -204,16 +196,16 @@ def classify_lines(result: dict[str, Any]) -> Iterator[str]:
     origin = f", {made:,} of them made false ones" if made else ""
     yield f"Accuracy {result['accuracy']:.4f} on {result['triples']:,} test triples{origin}."
     for name, part in result["by_relation"].items():
-        yield f"{part['accuracy']:9.4f}  {_plain(name)} ({part['triples']:,})"
+        yield f"{part['accuracy']:9.4f}  {plain(name)} ({part['triples']:,})"
 
 
 def component_lines(relations: list[dict[str, Any]]) -> Iterator[str]:
     """Each relation, and under it its components with their examples."""
     for relation in relations:
-        yield _plain(relation["relation"])
+        yield plain(relation["relation"])
         for component in relation["components"]:
             pairs = (
-                " -> ".join(_plain(pair.get(f"{end}_name", pair[end])) for end in _ENDS)
+                " -> ".join(plain(pair.get(f"{end}_name", pair[end])) for end in _ENDS)
                 for pair in component["examples"]
             )
             yield f"  {component['weight']:4.0%} {component['size']:>8,} triples  {'; '.join(pairs)}"
@@ -230,13 +222,14 @@ def extract_lines(result: dict[str, Any]) -> Iterator[str]:
     for name, area in result["average_precision"].items():
         yield f"Average precision, {name}: {area:.4f}"
     for fact in result["best"]:
-        yield f"{fact['score']:9.3f}  " + "  ".join(_plain(fact[part]) for part in ("head", "relation", "tail"))
+        yield f"{fact['score']:9.3f}  " + "  ".join(plain(fact[part]) for part in ("head", "relation", "tail"))
 
 
-def _triple(row: dict[str, Any]) -> str:
-    return "\t".join(_plain(row[part] or "?") for part in ("head", "relation", "tail"))
+def triple_text(row: dict[str, Any]) -> str:
+    """Separated by tabs, with ? for what is asked."""
+    return "\t".join(plain(row[part] or "?") for part in ("head", "relation", "tail"))
 
 
-def _plain(label: str) -> str:
+def plain(label: str) -> str:
     """Control characters in a label must not reach the terminal."""
     return label if label.isprintable() else repr(label)

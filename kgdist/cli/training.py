@@ -18,7 +18,9 @@ from kgdist.cli.options import (
     Ignore,
     Model,
     OutFolder,
+    OwnModel,
     Relations,
+    Run,
     Separator,
     Side,
     Truth,
@@ -182,6 +184,25 @@ def train(
         settings=_settings(assignments),
     )
     printing.show(result, as_json, printing.train_lines)
+
+
+@app.command()
+def add(
+    run: Run,
+    triples: Annotated[str, Argument(metavar="TRIPLES", help="The new triples: a file, a folder or a glob.")],
+    out: Annotated[str, Option(metavar="NEW_RUN", help="The folder to write.")],
+    entities: Annotated[str | None, Option(metavar="SRC", help="The new entities' labels, names and types.")] = None,
+    columns: Columns = None,
+    header: Header = None,
+    data: Annotated[str | None, Option(metavar="DATASET", help="The run's dataset, if it has moved.")] = None,
+    model: OwnModel = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit new entities from their own triples, and leave all old vectors as they are."""
+    result = kgdist.add(
+        run, triples, out=out, entities=entities, columns=columns, header=header, data=data, model=model
+    )
+    printing.show(result, as_json, printing.add_lines)
 
 
 @app.command()

@@ -38,12 +38,9 @@ def components(
 class ComponentSample:
     """About `sample_size` training triples of each relation, and the components that they belong to."""
 
-    def __init__(self, run: Run, graph: KnownGraph, sample_size: int) -> None:
-        self._run, self._trained, self._vocabulary = (
-            run,
-            TrainedModel(run, ProcessGroup(), "cpu"),
-            read_table(run.folder, RELATIONS),
-        )
+    def __init__(self, run: Run, graph: KnownGraph, sample_size: int, trained: TrainedModel | None = None) -> None:
+        self._run, self._trained = run, trained or TrainedModel(run, ProcessGroup(), "cpu")
+        self._vocabulary = read_table(run.folder, RELATIONS)
         rng, sizes = np.random.default_rng(0), self._vocabulary["triples"].to_numpy()
         triples = np.concatenate(
             [t[rng.random(len(t)) * sizes[t[:, RELATION]] < sample_size] for t in graph.training_triples()]

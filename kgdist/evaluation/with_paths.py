@@ -12,6 +12,7 @@ from kgdist.scoring.triples import score_candidates
 
 def rank_with_paths(trained: TrainedModel, ranker: Ranker, bonus: Bonus) -> Ranks:
     """The kernels rank the raised answer among plain scores, and the other raised candidates are put right after."""
+    trained.keep_if_small()
     answers, parameters = ranker.queries.answer.numpy()[:, None], (trained.shards, trained.relations)
     own = bonus.of(answers)
     plain = ranker.rank(trained.model.ranking_formula, *parameters, trained.backend, raised=own[:, 0])

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -23,6 +22,7 @@ from kgdist.models.registry import ModelChoice
 from kgdist.runs.run import Run
 from kgdist.storage import Location
 from kgdist.storage.outputs import OutputFolder
+from kgdist.storage.tables import write_csv
 
 FACTS, EXACT_FACTS, CURVES = "facts.csv", "facts.parquet", "precision_recall.csv"
 SHOWN = 10
@@ -185,10 +185,5 @@ def _measure(
 
 
 def _write_csv(output: OutputFolder, name: str, table: pa.Table) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    columns = [
-        pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1") if column.type == pa.string() else column
-        for column in table.columns
-    ]
     with output.create(name) as file:
-        pa.csv.write_csv(pa.table(columns, names=table.column_names), file)
+        write_csv(table, file)

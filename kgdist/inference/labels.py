@@ -1,9 +1,11 @@
 """A run's entities or relations, by label."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from rapidfuzz import fuzz, process
 
 from kgdist.arrays import NONE
@@ -13,7 +15,7 @@ from kgdist.errors import KgdistError
 from kgdist.storage import Folder
 
 KEPT_ROWS = 1 << 19  # a larger vocabulary is read again for each batch of questions
-SUGGESTIONS = 3
+SUGGESTIONS, MOST_LISTED = 3, 20
 COLUMNS = ("label", "name", "type")
 
 
@@ -24,24 +26,49 @@ class Labels:
         self._folder, self._name, self._is_kept, self.untrained = folder, name, size <= KEPT_ROWS, untrained
 
     def ids(self, labels: pa.Array, origin: str = "") -> np.ndarray:
-        """[n] the id of each label. An error names the first that is unknown or untrained, and its `origin`."""
+        """[n] the id of each label or unique name. An error names the first that has none, and its `origin`."""
+        ids, problems = self.find(labels)
+        if problems:
+            label, problem = next(iter(problems.items()))
+            hint = f" The nearest are {', '.join(self._nearest(label))}." * problem.startswith("Unknown")
+            more = f" {len(problems) - 1:,} more cannot be used." * (len(problems) > 1)
+            raise KgdistError(f"{problem[:-1]}{origin and f' in {origin}'}.{hint}{more}" if hint else problem + more)
+        return ids
+
+    def find(self, labels: pa.Array) -> tuple[np.ndarray, dict[str, str]]:
+        """The same with NONE in place of an error, and a sentence for each text that has it. A label beats a name."""
         if self._is_kept:
             ids = np.array([self._index.get(label, NONE) for label in labels.to_pylist()], dtype=np.int32)
         else:
             ids = vocabulary.find_ids(self._folder, self._name, labels)
-        kind, place = "entity" if self._name == ENTITIES else "relation", origin and f" in {origin}"
-        if len(missing := labels.filter(ids == NONE).unique()):
-            label = missing[0].as_py()
-            nearest = ", ".join(self._nearest(label))
-            more = f" {len(missing) - 1:,} more are unknown." if len(missing) > 1 else ""
-            raise KgdistError(f"Unknown {kind} {label[:200]!r}{place}. The nearest are {nearest}.{more}")
-        if len(unseen := labels.filter(np.isin(ids, self.untrained)).unique()):
-            more = f" So are {len(unseen) - 1:,} more." if len(unseen) > 1 else ""
-            raise KgdistError(
-                f"The {kind} {unseen[0].as_py()[:200]!r}{place} is in no training triple, so the run has learned "
-                f"nothing about it.{more}"
+        kind, problems = "entity" if self._name == ENTITIES else "relation", {}
+        if len(missing := np.flatnonzero(ids == NONE)):
+            bearers = self._bearers(texts := labels.take(missing))
+            for place, text in zip(missing, texts.to_pylist(), strict=True):
+                if len(own := bearers[text]) == 1:
+                    ids[place] = own[0]
+                elif not own:
+                    problems[text] = f"Unknown {kind} {text[:200]!r}."
+                elif text not in problems:
+                    listed = ", ".join(repr(row["label"][:200]) for row in self.describe(np.array(own[:MOST_LISTED])))
+                    problems[text] = f"{len(own):,} entities have the name {text[:200]!r}. Give a label: {listed}."
+        for text in labels.filter(is_untrained := np.isin(ids, self.untrained)).to_pylist():
+            problems[text] = (
+                f"The {kind} {text[:200]!r} is in no training triple, so the run has learned nothing about it."
             )
-        return ids
+        ids[is_untrained] = NONE
+        return ids, problems
+
+    def _bearers(self, names: pa.Array) -> defaultdict[str, list[int]]:
+        found, names = defaultdict(list), names.cast(pa.large_string()).unique()
+        for first, batch in (
+            [(0, self._table)] if self._is_kept else vocabulary.scan(self._folder, self._name, *COLUMNS)
+        ):
+            if "name" in batch.schema.names:
+                rows = pc.indices_nonzero(pc.is_in(batch["name"], names))
+                for row, name in zip(rows.to_pylist(), batch["name"].take(rows).to_pylist(), strict=True):
+                    found[name].append(first + row)
+        return found
 
     def describe(self, ids: np.ndarray) -> list[dict[str, str]]:
         """The label of each id, with its name and type if it has them."""

@@ -7,13 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgdist.data.dataset import COLUMNS
-from kgdist.errors import KgdistError
+from kgdist.errors import KgdistError, require_text
 from kgdist.importing import triples
-from kgdist.importing.names import find_named
+from kgdist.importing.files import is_location
+from kgdist.importing.names import ENTITY, ENTITY_NAME, find_named
 from kgdist.importing.options import Columns, ReadOptions
 from kgdist.importing.roles import USUAL, assign_roles
 from kgdist.importing.rows import as_text
 from kgdist.importing.sources import Source, open_source, source_name
+from kgdist.storage import masked
 
 ASKED = "?"
 
@@ -58,3 +60,22 @@ def _joined(tables: list[pa.Table], source: Source, what: str) -> pa.Table:
     if not sum(map(len, tables)):
         raise KgdistError(f"{source_name(source, 'The table')} holds no {what}.")
     return pa.concat_tables(tables)
+
+
+def read_labels(source: Source) -> pa.Array:
+    """A list of labels, a file with one on each line, or a table's column of ids or else its first."""
+    if isinstance(source, list | tuple | set | np.ndarray):
+        return pa.array([require_text("A candidate", str(label)) for label in source], pa.large_string())
+    # In any other text only tabs part columns, since a name may well have commas or spaces.
+    options, arrays = ReadOptions(header=False, separator=None if _is_csv(source) else "\t"), []
+    with open_source("candidates", source, options) as parts:
+        for part in parts:
+            column = find_named([*ENTITY, *ENTITY_NAME], part.first_row)
+            texts = [as_text(own, place) for [own], place in part.read([column or 0])]
+            arrays += pa.chunked_array(texts, pa.large_string())[int(part.is_text and column is not None) :].chunks
+    labels = pa.chunked_array(arrays, pa.large_string()).combine_chunks()
+    return labels.filter(pc.not_equal(labels, ""))
+
+
+def _is_csv(source: Source) -> bool:
+    return is_location(source) and ".csv" in masked(source).lower()

@@ -19,6 +19,9 @@ __all__ = ["Declarations", "Initializer", "Model", "RelationStatistics", "Stage"
 
 type Declarations = Mapping[str, Table | Tensor]  # by name; a bare tensor is a trained table
 
+# Of that table, and of the rows [n] of relations, of wrong ones, and of paths [n, 3] -> [n].
+type PathLosses = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
 SYMMETRIC_SHARE = 0.5
 TRIPLES_PER_LOOP = 20
 
@@ -49,6 +52,9 @@ class Training(Protocol):
 
     def revise(self, rule: Rule) -> None:
         """Let a rule change each relation's components, going by a sample of its triples."""
+
+    def train_paths(self, losses: PathLosses, epoch: int) -> None:
+        """Train the relation table `vector` on an epoch's sample of the paths that join the ends of triples."""
 
 
 class Stage(NamedTuple):

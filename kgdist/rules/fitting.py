@@ -4,44 +4,42 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-
-from kgdist.rules.evidence import TERMS
+from scipy.optimize import minimize
 
 SHRINKAGE = 2.0  # pulls each step's weights toward those of all steps
-ITERATIONS = 40
+ITERATIONS = 60
 
 
 class Examples(NamedTuple):
     """n questions with K candidates each."""
 
     steps: np.ndarray  # [n]
-    terms: np.ndarray  # [n, K, 1 + TERMS] the model's score, and then the evidence
+    terms: np.ndarray  # [n, 1 + T, K] the model's score, and then the evidence
     counts: np.ndarray  # bool [n, K] whether it is a candidate, and no other known answer
     answers: np.ndarray  # [n] a place among the K
 
 
 def fit_weights(examples: Examples, steps: int) -> np.ndarray:
-    """[steps, TERMS] in units of the model's score."""
+    """[steps, T] in units of the model's score. They are positive, so evidence never counts against a candidate."""
     step, terms, counts, answers = map(torch.from_numpy, examples)
-    spread = terms[..., 0][counts].std().nan_to_num(1).clamp_min(1e-6)
-    units = torch.tensor([1 / spread, *[1.0] * TERMS])
-    shared, own = torch.zeros(1 + TERMS, requires_grad=True), torch.zeros(steps, 1 + TERMS, requires_grad=True)
-    optimizer = torch.optim.LBFGS([shared, own], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+    units = torch.ones(terms.shape[1])
+    units[0] = 1 / terms[:, 0][counts].std().nan_to_num(1).clamp_min(1e-6)
     barred = torch.zeros(counts.shape).masked_fill_(~counts, -torch.inf)
 
-    def weights() -> Tensor:
-        """Positive, so that evidence never counts against a candidate."""
-        return (shared + own - 1).exp() * units
+    def weights(flat: torch.Tensor) -> torch.Tensor:
+        """The first row is what all steps share."""
+        rows = flat.view(1 + steps, -1)
+        return (rows[0] + rows[1:] - 1).clamp(max=10).exp() * units
 
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        logits = (terms @ weights()[step, :, None])[..., 0] + barred
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        flat = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        logits = (weights(flat)[step, None] @ terms)[:, 0] + barred
         value = torch.nn.functional.cross_entropy(logits, answers, reduction="sum")
-        value = (value + SHRINKAGE * own.square().sum() + shared.square().sum() / 10) / len(step)
-        value.backward()
-        return value.detach()
+        value = value + SHRINKAGE * flat[len(units) :].square().sum() + flat[: len(units)].square().sum() / 10
+        return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
 
-    optimizer.step(loss)
-    fitted = weights().detach()
+    best = minimize(
+        loss, np.zeros((1 + steps) * len(units)), jac=True, method="L-BFGS-B", options={"maxfun": ITERATIONS}
+    )
+    fitted = weights(torch.tensor(best.x, dtype=torch.float32))
     return (fitted[:, 1:] / fitted[:, :1]).numpy()

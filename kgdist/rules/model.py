@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from kgdist.arrays import NONE
 from kgdist.data.dataset import Triples
 from kgdist.errors import KgdistError
-from kgdist.rules.evidence import PathFinder
-from kgdist.rules.mining import Rules, index_edges
+from kgdist.rules.evidence import TERMS, PathFinder
+from kgdist.rules.mining import MOST_TRIPLES, Rules, index_edges
 from kgdist.runs.run import PATHS, Run
+from kgdist.scoring.known_graph import KnownGraph
 from kgdist.scoring.search import Bonus
 from kgdist.scoring.trained_model import TrainedModel
 
@@ -37,11 +39,22 @@ class PathModel(NamedTuple):
             parts.append((ids, values * (values > LEAST_BONUS)))
         return Bonus(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def moved(self, relations: np.ndarray, run: Run, graph: KnownGraph) -> "PathModel":
+        """The same rules and weights in a run with a larger graph, where `relations` has the new id of each."""
+        steps = np.concatenate([relations, relations + run.relations, [NONE]]).astype(np.int32)  # NONE indexes the last
+        step, path, confidence = self.finder.rules
+        order, weights = steps[step].argsort(kind="stable"), np.zeros((2 * run.relations, TERMS), np.float32)
+        weights[steps[:-1]] = self.weights
+        edges = index_edges(triples := graph.training_sample(MOST_TRIPLES), run.partitions.entities, run.relations)
+        return PathModel(
+            triples, PathFinder(edges, Rules(steps[step][order], steps[path][order], confidence[order])), weights
+        )
+
     def save(self, run: Run, trained: TrainedModel) -> None:
         """With its triples, so that the run needs no dataset."""
         arrays = {
             "format": np.array([FORMAT]),
-            "epoch": _stamp(trained),
+            "epoch": np.array(trained.stamp),
             "triples": self.triples,
             "weights": self.weights,
         }
@@ -49,7 +62,7 @@ class PathModel(NamedTuple):
         run.folder.publish(PATHS, safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
 
     @classmethod
-    def load(cls, run: Run, trained: TrainedModel) -> "PathModel | None":
+    def load(cls, run: Run, trained: TrainedModel, warns: bool = True) -> "PathModel | None":
         """None if the run has no paths, or none that were weighed against this epoch."""
         if (content := run.folder.read_if_there(PATHS)) is None:
             return None
@@ -59,14 +72,9 @@ class PathModel(NamedTuple):
             raise KgdistError(f"{run.folder.url_of(PATHS)} is damaged. Repeat `kgdist paths`.") from error
         if arrays["format"][0] > FORMAT:
             raise KgdistError(f"The paths of {run.folder} are from a later version of kgdist. Upgrade it.")
-        if not np.array_equal(arrays["epoch"], _stamp(trained)):
-            logger.warning(
-                f"The paths of {run.folder} belong to another epoch, and are not used. Repeat `kgdist paths`."
-            )
+        if not np.array_equal(arrays["epoch"], trained.stamp):
+            if warns:
+                logger.warning(f"The paths of {run.folder} are for another epoch, and unused. Repeat `kgdist paths`.")
             return None
         edges = index_edges(arrays["triples"], run.partitions.entities, run.relations)
         return cls(arrays["triples"], PathFinder(edges, Rules(*map(arrays.get, Rules._fields))), arrays["weights"])  # type: ignore[arg-type]
-
-
-def _stamp(trained: TrainedModel) -> np.ndarray:
-    return np.array([trained.epoch["epoch"], trained.epoch["loss"]], dtype=np.float64)

@@ -16,7 +16,9 @@ ENDS_OF_A_PATH = 2000  # about
 EDGES_IN_A_SEARCH = 60  # at each of the first two steps
 COMMON_EDGE = 2000  # entities that share an edge, above which it says nothing of their likeness
 SIMILAR_ENTITIES = 100
-FEATURES = 3  # of a candidate: its best rule's confidence, the sum over its rules, and the votes of similar entities
+# Of a candidate: its best rule's confidence, the sum over its rules, the votes of similar entities, and the sum of
+# the rules' confidences times their resources.
+FEATURES = 4
 
 
 class Edges(NamedTuple):
@@ -62,9 +64,28 @@ def _reversed(edges: Edges, step: int) -> int:
     return (step + edges.relations) % (2 * edges.relations)
 
 
+class Routes(NamedTuple):
+    """Room for the routes that one path takes from one entity."""
+
+    entities: np.ndarray  # [n, 3] the end, and then the first and the second entity on the way, if the path has them
+    resources: np.ndarray  # [n] the chance that a random walk along the path takes the route
+
+    @classmethod
+    def allocate(cls) -> "Routes":
+        """Enough for `follow`."""
+        return cls(np.empty((ENDS_OF_A_PATH, 3), np.int32), np.empty(ENDS_OF_A_PATH, np.float32))
+
+
 @kernel
-def _follow(edges: Edges, start: int, path: np.ndarray, ends: np.ndarray) -> int:
-    """Write the ends of the path [3] from an entity, with repeats, and return their number."""
+def _note(routes: Routes, count: int, end: int, a: int, b: int, choices: int) -> int:
+    routes.entities[count, 0], routes.entities[count, 1], routes.entities[count, 2] = end, a, b
+    routes.resources[count] = 1 / choices
+    return count + 1
+
+
+@entry
+def follow(edges: Edges, start: int, path: np.ndarray, routes: Routes) -> int:
+    """Write the routes of the path [3] from an entity, and return their number."""
     count, (first, stop) = 0, _span(edges, start, path[0])
     share = ENDS_OF_A_PATH // max(1, min(stop - first, EDGES_AT_A_STEP))
     for i in range(first, stop, _stride(first, stop, ENDS_OF_A_PATH if path[1] == NONE else EDGES_AT_A_STEP)):
@@ -72,7 +93,7 @@ def _follow(edges: Edges, start: int, path: np.ndarray, ends: np.ndarray) -> int
         if a == start:
             continue
         if path[1] == NONE:
-            ends[count], count = a, count + 1
+            count = _note(routes, count, a, a, a, stop - first)
             continue
         low, high = _span(edges, a, path[1])
         middles = share if path[2] == NONE else max(1, min(high - low, share // 4))
@@ -81,14 +102,27 @@ def _follow(edges: Edges, start: int, path: np.ndarray, ends: np.ndarray) -> int
             if b == start or b == a:  # noqa: SIM109
                 continue
             if path[2] == NONE:
-                ends[count], count = b, count + 1
+                count = _note(routes, count, b, a, b, (stop - first) * (high - low))
                 continue
             near, far = _span(edges, b, path[2])
             for k in range(near, far, _stride(near, far, share // middles)):
                 c = edges.targets[k]
                 if c != start and c != a and c != b:
-                    ends[count], count = c, count + 1
+                    count = _note(routes, count, c, a, b, (stop - first) * (high - low) * (far - near))
     return count
+
+
+@allocating_entry
+def resources_between(
+    edges: Edges, starts: np.ndarray, ends: np.ndarray, paths: np.ndarray, routes: Routes
+) -> np.ndarray:
+    """[pairs, paths] the chance that a random walk along each path leads from each start to its end."""
+    found = np.zeros((len(starts), len(paths)))
+    for pair in range(len(starts)):
+        for rule in range(len(paths)):
+            for route in range(follow(edges, starts[pair], paths[rule], routes)):
+                found[pair, rule] += routes.resources[route] * (routes.entities[route, 0] == ends[pair])
+    return found
 
 
 class Arrivals(NamedTuple):
@@ -114,8 +148,11 @@ def _arrive(edges: Edges, arrivals: Arrivals, entity: int, before: int, first: i
 
 
 @allocating_entry
-def paths_between(edges: Edges, start: int, end: int, most: int) -> np.ndarray:
-    """[n, 3] the steps of up to `most` paths of each length between two entities. Short ones end in NONE."""
+def paths_between(edges: Edges, start: int, end: int, most: int, longest: int) -> np.ndarray:
+    """[n, 3] the steps of up to `most` paths of each length between two entities. Short ones end in NONE.
+
+    `longest` is 2 or 3.
+    """
     found, counts = np.full((3, most, 3), NONE, np.int32), np.zeros(3, np.int64)
     near = np.arange(edges.starts[end], edges.starts[end + 1], 1 + (edges.starts[end + 1] - edges.starts[end]) // 5000)
     near = near[np.argsort(edges.targets[near])]
@@ -128,7 +165,7 @@ def paths_between(edges: Edges, start: int, end: int, most: int) -> np.ndarray:
         a = edges.targets[i]
         if a != start and a != end:
             _arrive(edges, arrivals, a, 1, edges.steps[i], NONE)
-    for i in range(first, stop, _stride(first, stop, EDGES_IN_A_SEARCH)):
+    for i in range(first, stop if longest == 3 else first, _stride(first, stop, EDGES_IN_A_SEARCH)):
         a = edges.targets[i]
         if a != start and a != end:
             low, high = edges.starts[a], edges.starts[a + 1]
@@ -141,15 +178,17 @@ def paths_between(edges: Edges, start: int, end: int, most: int) -> np.ndarray:
 
 
 @allocating_entry
-def count_hits(edges: Edges, step: int, starts: np.ndarray, paths: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+def count_hits(
+    edges: Edges, step: int, starts: np.ndarray, paths: np.ndarray, is_seen: np.ndarray, routes: Routes
+) -> np.ndarray:
     """[paths, 2] how many pairs each path joins from these entities, and how many of them the step joins too.
 
     `is_seen` [entities] is scratch, and false before and after.
     """
-    counts, ends = np.zeros((len(paths), 2), np.int64), np.empty(ENDS_OF_A_PATH, np.int32)
+    counts = np.zeros((len(paths), 2), np.int64)
     for start in starts:
         for rule in range(len(paths)):
-            found = ends[: _follow(edges, start, paths[rule], ends)]
+            found = routes.entities[: follow(edges, start, paths[rule], routes), 0]
             for end in found:
                 if not is_seen[end]:
                     is_seen[end] = True
@@ -200,29 +239,33 @@ def gather_evidence(
     votes: np.ndarray,
     places: np.ndarray,
     listed: np.ndarray,
+    routes: Routes,
 ) -> tuple[np.ndarray, np.ndarray]:
     """List a question's candidates, and return their features [n, FEATURES] and whether train has each as an answer.
 
     The paths come most confident first. `places` [entities] is scratch, and NONE before and after.
     """
     features, count = np.empty((len(listed), FEATURES), np.float32), 0
-    ends, last_rule = np.empty(ENDS_OF_A_PATH, np.int32), np.empty(len(listed), np.int32)
+    ends, last_rule = routes.entities[:, 0], np.empty(len(listed), np.int32)
     for source in range(len(voters) + len(paths)):
         rule, found = source - len(voters), 0
         if rule >= 0:
-            found = _follow(edges, start, paths[rule], ends)
+            found = follow(edges, start, paths[rule], routes)
         else:
             first, stop = _span(edges, voters[source], step)
             for i in range(first, stop, _stride(first, stop, EDGES_AT_A_STEP)):
                 ends[found], found = edges.targets[i], found + 1
-        for end in ends[:found]:
-            before = count
+        for route in range(found):
+            end, before = ends[route], count
             place, count = _place(end, places, listed, count)
             if count > before:
-                features[place, 0], features[place, 1], features[place, 2], last_rule[place] = 0, 0, 0, NONE
+                features[place] = 0
+                last_rule[place] = NONE
             if rule < 0:
                 features[place, 2] += votes[source] * (end != start)
-            elif last_rule[place] != rule:
+                continue
+            features[place, 3] += confidences[rule] * routes.resources[route]
+            if last_rule[place] != rule:
                 features[place, 0] = max(features[place, 0], confidences[rule])
                 features[place, 1] += confidences[rule]
                 last_rule[place] = rule

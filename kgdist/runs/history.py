@@ -1,6 +1,6 @@
 """A run's history is the lines of its metrics.jsonl, one for each epoch. Where it stands follows from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kgdist.config import ValidationConfig
@@ -51,3 +51,12 @@ def chosen_epoch(history: History, metric: str, before: str | None) -> Epoch:
     if "valid" in last:
         return last if best is None or last["valid"][metric] > best["valid"][metric] else best
     return next((epoch for epoch in history if epoch_name(epoch) == before and "valid" in epoch), best or last)
+
+
+def numbers(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Every number of an epoch, by a name such as `valid/mrr`."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from numbers(value, f"{key}/")
+        elif type(value) in (int, float):
+            yield prefix + key, value

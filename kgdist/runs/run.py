@@ -30,6 +30,7 @@ INHERITED = "inherited"  # a folder that says what a warm start's older runs wer
 INHERITED_TRIPLES = f"{INHERITED}/triples.parquet"
 DATASET = "dataset"  # where `train` imports to, if it is given triples
 PATHS = "paths.safetensors"
+CALIBRATION = "calibration.json"
 EVENTS = "tensorboard/events.out.tfevents.kgdist"
 
 # Settings that describe the machine. Each command has its own, and never takes them from a run.
@@ -45,6 +46,7 @@ _FREE = (
     "timeout",
     "restarts",
     "tensorboard",
+    "mlflow",
     "warm.allow_drop",
 )
 # What a run did that was stored before one of these settings existed, whatever its default is now.

@@ -1,11 +1,8 @@
 """A run's history as a TensorBoard event file."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from torch.utils.tensorboard import SummaryWriter
 
-from kgdist.runs.history import History
+from kgdist.runs.history import History, numbers
 from kgdist.storage import scratch_folder
 
 
@@ -17,14 +14,6 @@ def event_file(history: History) -> bytes:
     with scratch_folder() as folder:
         with SummaryWriter(folder.root) as writer:
             for step, epoch in enumerate(history, 1):
-                for tag, value in _numbers(epoch):
+                for tag, value in numbers(epoch):
                     writer.add_scalar(tag, value, step)
         return folder.read(*folder.names())
-
-
-def _numbers(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _numbers(value, f"{key}/")
-        elif type(value) in (int, float):
-            yield prefix + key, value

@@ -1,7 +1,6 @@
 """The graph that a run is asked about, and the facts that it knows."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -28,6 +27,7 @@ class KnownGraph:
         self._run, self.dataset = run, run.dataset() if data is None else Dataset(data)
         self._own: Dataset | None = self.dataset
         self._ids: list[np.ndarray] = []  # the run's id for each entity and relation of another dataset
+        self._indices: dict[bool, FactIndex] = {}
         self.warnings: list[str] = []
         if self.dataset.fingerprint != run.fingerprint:
             self._own = run.dataset_if_there()
@@ -47,16 +47,21 @@ class KnownGraph:
             yield from self._own.facts(split) if self._own else ()
             yield from self._other_facts(split) if self._ids else ()
 
-    def facts_about(self, entities: np.ndarray) -> Iterator[Triples]:
-        """Of `facts`, at least those that have one of the entities. A small graph is indexed at the first call."""
-        return self.facts() if self._index is None else iter([self._index.about(np.unique(entities))])
+    def facts_about(self, entities: np.ndarray, train_only: bool = False) -> Iterator[Triples]:
+        """Of `facts` or of `training_triples`, at least those that have one of the entities.
 
-    @cached_property
-    def _index(self) -> FactIndex | None:
-        count = sum(sum(dataset.triples.values()) for dataset in {self.dataset, self._own} if dataset)
-        if count > MOST_INDEXED or self._run.partitions.entities > MOST_INDEXED:
-            return None
-        return FactIndex(np.concatenate(list(self.facts())), self._run.partitions.entities)
+        A small graph is indexed at the first call.
+        """
+        triples, count = self.training_triples if train_only else self.facts, self._run.partitions.entities
+        if max(count, sum(sum(own.triples.values()) for own in {self.dataset, self._own} if own)) > MOST_INDEXED:
+            return triples()
+        if train_only not in self._indices:
+            self._indices[train_only] = FactIndex(np.concatenate(list(triples())), count)
+        return iter([self._indices[train_only].about(np.unique(entities))])
+
+    def own_facts(self, split: str) -> Triples:
+        """A split of the run's own dataset or, if that is gone, what the run knows of the other dataset's."""
+        return np.concatenate(list(self._own.facts(split) if self._own else self._other_facts(split)))
 
     def training_triples(self) -> Iterator[Triples]:
         """The run's own train split or, if that is gone, what the run knows of the other dataset's."""

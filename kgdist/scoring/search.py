@@ -1,6 +1,7 @@
 """The best candidates for some questions, in one pass over the entities."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from torch import Tensor
 from kgdist.arrays import concatenated_ranges, groups
 from kgdist.errors import KgdistError
 from kgdist.kernels.autograd.rows import floats_per_pair, relation_row, rows_of, score_pieces
-from kgdist.kernels.reference.scoring import build_queries, into_space, score_shared
-from kgdist.kernels.spec import Comparator, Formula, KnownAnswers, Tables
+from kgdist.kernels.reference.scoring import build_queries, compare, into_space
+from kgdist.kernels.spec import MIN_SQUARED_DISTANCE, NONE, Comparator, Formula, KnownAnswers, Tables
 from kgdist.models.base import Model
 from kgdist.scoring.queries import Queries
 from kgdist.scoring.triples import NOT_FINITE
@@ -42,22 +43,33 @@ def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries)
 
     def by_products(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         assert isinstance(formula, Formula)
+        points, squares = candidates["vector"], None
         for _, members in by_relation:
-            relation, points = int(asked.relation[members[0]]), candidates["vector"]
-            weights = relations["weight"][relation]
-            alive = weights.nonzero()[:, 0]
+            relation = int(asked.relation[members[0]])
+            alive = relations["weight"][relation].nonzero()[:, 0]
             if formula.is_projected:
-                points = into_space(formula.projection, relations[formula.projection.table][relation], points)
+                space = relations[formula.projection.table][relation]
+                points, squares = into_space(formula.projection, space, candidates["vector"]), None
+            if squares is None and formula.comparator in (Comparator.L2, Comparator.SQUARED_L2):
+                squares = torch.linalg.vector_norm(points, dim=1).square()
             per_pair = points.shape[1] if formula.comparator is Comparator.MODULUS else 1
             for block in blocks(members, len(points) * len(alive) * per_pair):
                 own = asked.take(block)
                 queries = build_queries(formula, relations, known["vector"][block], own.relation, own.side).vectors
-                yield (
-                    block,
-                    score_shared(formula.comparator, queries[:, alive], weights[alive].expand(len(block), -1), points),
-                )
+                terms = (_compare(formula.comparator, queries[:, m], points, squares) for m in alive.tolist())
+                log_weights = relations["weight"][relation, alive].log().tolist()
+                yield block, reduce(torch.logaddexp, map(Tensor.add_, terms, log_weights))
 
     return by_products if isinstance(formula, Formula) else by_score
+
+
+def _compare(comparator: Comparator, queries: Tensor, points: Tensor, squares: Tensor | None) -> Tensor:
+    """See the reference's `compare`. Given the points' squared lengths, this makes no matrix but its result."""
+    if squares is None:
+        return compare(comparator, queries, points)
+    distances = torch.addmm(squares, queries, points.T, alpha=-2).add_(queries.square().sum(1, keepdim=True))
+    distances.clamp_min_(MIN_SQUARED_DISTANCE)
+    return (distances.sqrt_() if comparator is Comparator.L2 else distances).neg_()
 
 
 class Exclusions(NamedTuple):
@@ -97,27 +109,34 @@ class Bonus(NamedTuple):
 
     def of(self, ids: np.ndarray) -> np.ndarray:
         """[n, k] for some candidates of each question."""
-        return np.stack([(self.values * (self.ids == column[:, None])).sum(axis=1) for column in ids.T], axis=1)
+        values = np.zeros(ids.shape, np.float32)
+        for own, wanted, raised, by in zip(values, ids, self.ids, self.values, strict=True):
+            places = (order := raised.argsort())[raised.searchsorted(wanted, sorter=order).clip(max=len(raised) - 1)]
+            own[:] = by[places] * (raised[places] == wanted)
+        return values
 
 
 def search(
-    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, top: int, exclusions: Exclusions, bonus: Bonus | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The ids and scores [n, top] of each question's best entities, best first, and -inf where they run out.
+    pieces: Iterable[tuple[int, Tables]], scorer: Scorer, *wanted: tuple[int, Exclusions], bonus: Bonus | None = None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each `wanted` number and exclusions, the ids and scores [n, number] of each question's best entities.
 
-    `pieces` are the entities' tables, each with its first id.
+    They come best first, with NONE and -inf where they run out. `pieces` are tables with their first ids.
     """
-    best = torch.full((len(exclusions.own), top), -torch.inf)
-    ids = torch.zeros(best.shape, dtype=torch.int64)
+    found = [
+        (torch.zeros(len(own.own), top, dtype=torch.int64), torch.full((len(own.own), top), -torch.inf))
+        for top, own in wanted
+    ]
     for first, candidates in pieces:
-        count = len(candidates["vector"])
         for block, scores in scorer(candidates):
             if not scores.sum().isfinite():
                 raise KgdistError(NOT_FINITE)
             if bonus:
                 bonus.apply(scores.numpy(), block, first)
-            exclusions.apply(scores.numpy(), block, first)
-            own, places = scores.topk(min(top, count))
-            best[block], kept = torch.cat([best[block], own], dim=1).topk(top)
-            ids[block] = torch.cat([ids[block], places + first], dim=1).gather(1, kept)
-    return ids.numpy(), best.numpy()
+            for (top, exclusions), (ids, best) in zip(wanted, found, strict=True):
+                allowed = scores if exclusions is wanted[-1][1] else scores.clone()
+                exclusions.apply(allowed.numpy(), block, first)
+                own, places = allowed.topk(min(top, scores.shape[1]))
+                best[block], kept = torch.cat([best[block], own], dim=1).topk(top)
+                ids[block] = torch.cat([ids[block], places + first], dim=1).gather(1, kept)
+    return [(ids.where(best > -torch.inf, NONE).numpy(), best.numpy()) for ids, best in found]

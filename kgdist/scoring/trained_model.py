@@ -2,6 +2,10 @@
 
 from functools import partial
 
+import numpy as np
+
+from kgdist import machine
+from kgdist.data.partitions import Partitions
 from kgdist.distributed.process_group import ProcessGroup
 from kgdist.errors import unknown
 from kgdist.kernels.backend import Backend
@@ -10,6 +14,7 @@ from kgdist.runs.recovery import open_result
 from kgdist.runs.run import Run
 from kgdist.sharding.partition_shards import PartitionShards
 
+MOST_KEPT_BYTES = 1 << 28
 DEVICES = ("auto", "cpu", "cuda")
 
 
@@ -37,3 +42,15 @@ class TrainedModel:
         self.relations = {name: t.to(device) for name, t in self.checkpoint.relations(self.relation_schema).items()}
         source = partial(self.checkpoint.entities, self.entity_schema)
         self.shards = PartitionShards(world, run.partitions, source, self.entity_schema, device)
+
+    def keep_if_small(self) -> None:
+        """Hold a lone worker's entities in memory if they fit well, so that they are not read again for each use."""
+        count, world, device = self.shards.partitions.entities, self.shards.world, self.shards.device
+        if world.size == 1 and self.entity_schema.size(count) <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
+            whole = self.shards.gather(np.arange(count))
+            self.shards = PartitionShards(world, Partitions(count, 1), lambda _: whole, self.entity_schema, device)
+
+    @property
+    def stamp(self) -> list[float]:
+        """Tells this epoch from any other, for what is fitted to it."""
+        return [self.epoch["epoch"], self.epoch["loss"]]

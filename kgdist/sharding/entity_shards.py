@@ -30,8 +30,8 @@ class EntityShards(ABC):
         """The entities in some rows of the buffer."""
 
     @abstractmethod
-    def update(self, change: Callable[[Tables], None]) -> None:
-        """Let a function change all rows in place, some at a time."""
+    def update(self, change: Callable[[np.ndarray, Tables], None]) -> None:
+        """Let a function change all rows in place, some at a time. It is given their ids, or NONE for free rows."""
 
     @abstractmethod
     def total(self) -> float:

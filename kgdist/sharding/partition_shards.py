@@ -113,13 +113,14 @@ class PartitionShards(EntityShards):
                 self._offload.put(partition, {name: t.to(self.device) for name, t in self._source(partition).items()})
 
     @override
-    def update(self, change: Callable[[Tables], None]) -> None:
+    def update(self, change: Callable[[np.ndarray, Tables], None]) -> None:
         self.leave_source()
         for partition in (partition for partition, owner in self._owner.items() if owner == self.world.rank):
+            ids = np.arange(*self.partitions.starts[partition : partition + 2])
             if partition in self.layout:
-                change(self._slot(partition))
+                change(ids, self._slot(partition))
             else:
-                change(tables := self._offload.take(partition))
+                change(ids, tables := self._offload.take(partition))
                 self._offload.put(partition, tables)
 
     def held(self) -> Iterator[tuple[int, Tables]]:

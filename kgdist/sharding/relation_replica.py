@@ -81,6 +81,19 @@ class RelationReplica:
             self._write(proposals)
             self._write(self.world.run_on_leader(lambda: self._store("revise", proposals)() if self._store else {}))
 
+    def update(self, names: list[str], change: Callable[[Tables], None]) -> None:
+        """Between epochs, let the leader change some tables in place, in a copy of all on its CPU."""
+
+        def changed() -> Patch:
+            change(copies := {name: table.to("cpu", copy=True) for name, table in self.tables.items()})
+            patch = {name: Part(np.arange(len(copies[name])), copies[name].numpy()) for name in names}
+            if self.merger and self._store:
+                self._store("update", patch)()
+            return patch
+
+        with self.world.phase("actor"):
+            self._write(self.world.run_on_leader(changed))
+
     def for_checkpoint(self) -> Callable[[], Tables]:
         """A function that gives the leader the agreed tables of this moment. It may be called in another thread."""
         if self.merger is None:

@@ -71,9 +71,11 @@ class RowShards(EntityShards):
         return self._id_of[rows].cpu().numpy().astype(np.int64)
 
     @override
-    def update(self, change: Callable[[Tables], None]) -> None:
+    def update(self, change: Callable[[np.ndarray, Tables], None]) -> None:
         self.wait()
-        change(self.buffer)
+        (held, slots), ids = self._held(), np.full(len(self._id_of), NONE)
+        ids[slots] = held
+        change(ids, self.buffer)
 
     @override
     def total(self) -> float:

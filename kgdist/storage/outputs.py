@@ -123,16 +123,21 @@ class OutputFolder:
             return _digest(file)
 
 
+def split_file(location: Location, endings: tuple[str, ...]) -> tuple[Folder, str]:
+    """The folder and the name of a file to write, which must have one of the endings."""
+    url = parse_chain((target := Folder(location)).url)[0]
+    parent, _, name = url.path.rpartition("/")
+    if not name.lower().endswith(endings):
+        raise KgdistError(f"--out must name a file that ends in {' or '.join(endings)}, and is {target}.")
+    return Folder(str(url._replace(path=parent or "/"))), name
+
+
 class OutputPage:
     """The HTML file that a command writes."""
 
     def __init__(self, location: Location) -> None:
         self._target = Folder(location)
-        url = parse_chain(self._target.url)[0]
-        parent, _, self._name = url.path.rpartition("/")
-        if not self._name.lower().endswith((".html", ".htm")):
-            raise KgdistError(f"--out must name an .html file, and is {self}.")
-        self._folder = Folder(str(url._replace(path=parent or "/")))
+        self._folder, self._name = split_file(location, (".html", ".htm"))
         self._check()
 
     def __str__(self) -> str:

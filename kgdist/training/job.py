@@ -14,11 +14,13 @@ from kgdist.distributed.process_group import ProcessGroup
 from kgdist.kernels.backend import Backend
 from kgdist.models.base import Model
 from kgdist.models.parameters import Parameters
+from kgdist.models.ptranse import PTransE
 from kgdist.runs.checkpoint import Checkpoint
 from kgdist.runs.history import Callback, History, epochs_done, has_stopped_early
 from kgdist.runs.recovery import last_whole_checkpoint
 from kgdist.runs.run import Run
 from kgdist.runs.saver import open_saver
+from kgdist.runs.tracking import track
 from kgdist.scoring.known_graph import KnownGraph
 from kgdist.sharding.offload import open_offload_store
 from kgdist.sharding.partition_schedule import largest_group
@@ -68,6 +70,8 @@ def run_training(
         left = [range(epochs_done(history, stage.model.name) + 1, stage.epochs + 1) for stage in stages]
         if any(left) and not has_stopped_early(history, config.validation):
             progress.expect(sum(map(len, left)) * dataset.triples["train"] * config.negatives.sides)
+            if config.mlflow:
+                callback = _tracked(callback, run, len(history), world, stack)
             epochs = ((index, epoch) for index, own in enumerate(left) for epoch in own)
             try:
                 size = MemoryEstimate(model, dataset, world.size, on_gpu=False).checkpoint
@@ -82,7 +86,22 @@ def run_training(
                 raise
         world.run_on_leader(lambda: run.mark_diverged(False))
         _explain_early_stop(config, history, progress)
+        if isinstance(model, PTransE):
+            world.run_on_leader(lambda: _store_own_paths(run, dataset))
         return world.run_on_leader(lambda: _result(run, dataset))
+
+
+def _tracked(callback: Callback | None, run: Run, done: int, world: ProcessGroup, stack: ExitStack) -> Callback:
+    """The callback, after the leader has logged the epoch to MLflow."""
+    logs: list[Callback] = []
+    world.run_on_leader(lambda: logs.append(stack.enter_context(track(run, done))))
+    return lambda epoch: logs[0](epoch) or (callback and callback(epoch))
+
+
+def _store_own_paths(run: Run, dataset: Dataset) -> None:
+    from kgdist.rules.api import store_own_paths  # SciPy is slow to import
+
+    store_own_paths(run, KnownGraph(run, dataset.folder.url))
 
 
 def _result(run: Run, dataset: Dataset) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from kgdist.storage import Folder, Location
 from kgdist.training.warm_start import require_same_model
 
 # What a warm start does not take over from the older run: how long, where and from what that one trained.
-_NOT_INHERITED = (*MACHINE_SETTINGS, "epochs", "warm.", "timeout", "tensorboard")
+_NOT_INHERITED = (*MACHINE_SETTINGS, "epochs", "warm.", "timeout", "tensorboard", "mlflow")
 # Nor does it take over a setting that suits only the older run's choice for another.
 _DEPENDS_ON = {"optimizer.learning_rate": "optimizer.name", "loss.margin": "loss.name"}
 
@@ -49,12 +49,13 @@ def resolve_model(given: Settings, out: Folder | None = None) -> Model:
         require_same_model(run, config)
     if config.warm.freeze and not config.warm.run:
         raise KgdistError("Only a run that starts from another has vectors to freeze. Name one with --init-from.")
-    if config.tensorboard and not find_spec("tensorboard"):
-        raise KgdistError("The setting tensorboard needs kgdist's extra `tensorboard`.")
+    for extra in (extra for extra in ("tensorboard", "mlflow") if getattr(config, extra) and not find_spec(extra)):
+        raise KgdistError(f"The setting {extra} needs kgdist's extra `{extra}`.")
     return model
 
 
 def require_types(config: Config, dataset: Dataset | None) -> None:
-    """Refuse typed negatives without types. Triples that `train` has yet to import have none."""
-    if config.negatives.by_type and not (dataset and dataset.types):
-        raise KgdistError("negatives.by_type needs entity types. Import a table that has them with --entities.")
+    """Refuse settings that need types without them. Triples that `train` has yet to import have none."""
+    for key in ("negatives.by_type", "penalty.smoothness"):
+        if config.settings()[key] and not (dataset and dataset.types):
+            raise KgdistError(f"{key} needs entity types. Import a table that has them with --entities.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
 from typing import NamedTuple
 
@@ -14,15 +14,17 @@ from kgdist.errors import KgdistError
 from kgdist.kernels.autograd import one_thread
 from kgdist.kernels.backend import Backend
 from kgdist.kernels.spec import Kernels, StepConfig, Tables
-from kgdist.models.base import Model
+from kgdist.models.base import Model, PathLosses
 from kgdist.models.mixture.components import Rule, Sample
 from kgdist.models.parameters import Parameters
 from kgdist.randomness import Purpose, stream
 from kgdist.sharding.relation_replica import RelationReplica
 from kgdist.training.components import by_components, draw_sample, relation_statistics, route
 from kgdist.training.generator import DeviceGenerator
+from kgdist.training.path_loss import PathTrainer
 from kgdist.training.round_data import RoundData, RoundLoader, ScheduledRound
 from kgdist.training.sampling import Sampler
+from kgdist.training.smoothness import smooth
 from kgdist.training.step_config import step_config
 
 MERGE = "merge/"  # before the names of a merge's tensors, in a checkpoint
@@ -121,12 +123,25 @@ class Trainer:
 
         self.replica.finish(step.relations)
         loss, queries = self.world.all_reduce(torch.tensor([state.loss, state.queries], dtype=torch.float64)).tolist()
+        if share := self.config.penalty.smoothness:
+            smooth(self.shards, self.dataset.entity_types, len(self.dataset.types), share)
         self.require_finite(loss, epoch)
         if rule:
             self.replica.revise(
                 rule, state.samples, self._statistics.triples, self._random(Purpose.BIRTHS, stage, epoch)
             )
         return loss, int(queries)
+
+    @one_thread()
+    def train_paths(self, model: Model, losses: PathLosses, epoch: int) -> None:
+        """See `Training`."""
+        rule, rng = step_config(model, self._parameters, epoch).relations["vector"], self._random(Purpose.PATHS, epoch)
+        names = self._parameters.relations.with_state("vector")
+        self.replica.update(names, lambda tables: self._paths.train(losses, rule, rng, tables))
+
+    @cached_property
+    def _paths(self) -> PathTrainer:
+        return PathTrainer(self.dataset)
 
     def require_finite(self, loss: float, epoch: int) -> None:
         """The loss does not show what the last step did, so the parameters are checked too."""
@@ -172,8 +187,12 @@ class StageTraining(NamedTuple):
 
     def update_entities(self, change: Callable[[Tables], None]) -> None:
         """See `Training`."""
-        self.trainer.shards.update(change)
+        self.trainer.shards.update(lambda _, tables: change(tables))
 
     def revise(self, rule: Rule) -> None:
         """See `Training`."""
         self.trainer.revise(self.model, self.stage, rule)
+
+    def train_paths(self, losses: PathLosses, epoch: int) -> None:
+        """See `Training`."""
+        self.trainer.train_paths(self.model, losses, epoch)

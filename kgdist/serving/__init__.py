@@ -1,0 +1,1 @@
+"""A `Predictor` over HTTP."""
