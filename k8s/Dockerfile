@@ -8,7 +8,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev w
 WORKDIR /opt/kgdist
 COPY . .
 RUN pip install --no-cache-dir uv \
- && uv pip install --system --no-cache --compile-bytecode --constraints launch/constraints.txt ".[s3,gcs,ray]" \
+ && uv pip install --system --no-cache --compile-bytecode --constraints launch/constraints.txt ".[s3,gcs,ray,serve]" \
  && python -P -m kgdist.kernels.cpu.precompile
 
 RUN useradd --create-home --uid 10001 kgdist

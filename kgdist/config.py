@@ -171,6 +171,7 @@ class Config(Section):
     epochs: int = Field(50, gt=0, le=MOST, description="Epochs of the model's last stage.")
     batch_size: int = Field(1000, gt=0, le=MOST, description="Triples in a worker's step, rounded up to whole chunks.")
     seed: int = Field(0, ge=0, description="Fixes all randomness.")
+    adapt: bool = Field(True, description="Fit the settings that you leave open to the graph and the device.")
     loss: LossConfig = LossConfig()
     negatives: NegativesConfig = NegativesConfig()
     optimizer: OptimizerConfig = OptimizerConfig()

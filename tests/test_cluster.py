@@ -78,6 +78,12 @@ def test_a_ray_job_survives_a_lost_worker_and_torchrun_joins_that_cluster(site):
     assert "has reached epoch" in job.log
     bucket.assert_same_bits()
 
+    tune = "tune", f"--data={bucket.url}/data", f"--out={bucket.url}/tuned", "--minutes=0.001", "--set=epochs=1"
+    assert (
+        "Best of 2 trials"
+        in hosts[0].start("ray-submit.sh", "http://127.0.0.1:8265", *tune, environment=token).succeed()
+    )
+
     jobs = start_torchrun(hosts, bucket, *bucket.train, "--epochs=17", RAY_ADDRESS=f"{hosts[0].address}:6379", **token)
     for job in jobs:
         job.succeed()

@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
 import graphs
+import numpy as np
 import pytest
 
 import kgdist
 from benchmarks.common import measured
 from benchmarks.graphs import imported, power_law
 from kgdist import machine
+from kgdist.data.dataset import Dataset
 from kgdist.importing import staging
-from kgdist.training.defaults import fit_to_gpu
+from kgdist.training.defaults import adapt, joined_share
 from kgdist.training.settings import resolve_model
 
 MB = 2**20
@@ -104,5 +108,53 @@ def test_limits_of_the_first_version_of_control_groups_count(tmp_path, monkeypat
     ],
 )
 def test_a_gpus_defaults_suit_the_graph_and_yield_to_the_user(given, triples, expected):
-    config = fit_to_gpu(resolve_model(given), triples).whole_config
+    dataset = SimpleNamespace(triples={"train": triples, "valid": 1}, partitions=SimpleNamespace(entities=10**7))
+    dataset.sample = lambda *_: np.array([[0, 0, 1]])
+    config = adapt(resolve_model(given), dataset, gpus=1).whole_config
     assert (config.batch_size, config.negatives.chunk_size, config.negatives.count) == expected
+
+
+@pytest.fixture(scope="module")
+def larger(tmp_path_factory):
+    return Dataset(
+        graphs.import_splits({"train": graphs.at_random(60_000, 5000, 3)}, tmp_path_factory.mktemp("larger"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (
+            {},
+            {
+                "model.scales": True,
+                "model.reciprocal": True,
+                "model.dim": 320,
+                "epochs": 24,
+                "optimizer.decay_after": 12,
+            },
+        ),
+        ({"epochs": 99, "model.dim": 8}, {"epochs": 99, "negatives.count": 400, "optimizer.decay_after": 12}),
+        ({"model.reciprocal": False}, {"model.scales": False, "negatives.own_entity": True}),
+        ({"optimizer.decay": 0.9}, {"optimizer.decay_after": 10, "optimizer.floor": 0}),
+        ({"model.name": "complex"}, {"optimizer.decay": 0.75, "negatives.own_entity": False}),
+        ({"adapt": False}, {"model.scales": False, "epochs": 50, "optimizer.decay": 1}),
+        ({"model.form": "paper"}, {"model.scales": False, "epochs": 2000, "optimizer.decay": 1}),
+    ],
+)
+def test_defaults_suit_the_graph_and_yield_to_the_user(given, expected, larger):
+    settings = adapt(resolve_model(given), larger, gpus=0).whole_config.settings()
+    assert {key: settings[key] for key in expected} == expected
+
+
+def test_an_adapted_run_resumes_to_the_same_bits(larger, tmp_path):
+    for name, epochs in (("whole", 2), ("resumed", 1), ("resumed", 2)):
+        kgdist.train(data=larger.folder.url, out=tmp_path / name, dim=8, epochs=epochs)
+    assert graphs.checkpoint_bytes(tmp_path / "whole") == graphs.checkpoint_bytes(tmp_path / "resumed")
+
+
+def test_the_joined_share_counts_other_triples_between_the_same_entities(tmp_path):
+    train = [("a", "r", "b"), ("b", "s", "a"), ("c", "r", "d"), ("d", "r", "e")]
+    assert joined_share(Dataset(graphs.import_splits({"train": train}, tmp_path / "a"))) == 0.5
+    valid = [("d", "s", "c"), ("a", "s", "c"), ("a", "s", "d"), ("a", "s", "e")]
+    assert joined_share(Dataset(graphs.import_splits({"train": train, "valid": valid}, tmp_path / "b"))) == 0.25

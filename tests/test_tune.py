@@ -21,7 +21,7 @@ def test_a_callback_sees_each_epoch_and_can_stop_a_run_that_then_resumes(small_g
 def test_a_search_starts_from_the_defaults_resumes_and_leaves_its_best(grid, tmp_path):
     options = {"data": grid, "out": tmp_path, "models": ["transe"], "settings": {"epochs": 5, "model.dim": 8}}
     first = kgdist.tune(minutes=1e-6, **options)
-    assert [trial["settings"] for trial in first["trials"]] == [{"model.name": "transe", **options["settings"]}]
+    assert [trial["parameters"] for trial in first["trials"]] == [{"model": "transe"}]
     second = kgdist.tune(minutes=0.08, **options)
     assert len(second["trials"]) > 1
     assert second["trials"][0]["seconds"] == first["trials"][0]["seconds"]

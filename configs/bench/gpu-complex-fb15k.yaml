@@ -1,5 +1,6 @@
 # For `python -m benchmarks.gpu`: larger steps and more negatives than a CPU can afford. Not tuned.
 model: {name: complex, dim: 400}
+adapt: false
 epochs: 20
 batch_size: 5000
 loss: {margin: 2}

@@ -1,5 +1,6 @@
 # For the time to MRR .79 in `python -m benchmarks.tasks`.
 model: {name: complex, dim: 400}
+adapt: false
 epochs: 20
 loss: {margin: 3}
 negatives: {count: 500, chunk_size: 250, own_entity: true}

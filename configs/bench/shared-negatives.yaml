@@ -3,6 +3,7 @@ model:
   dim: 200
   reciprocal: false
   init_scale: 0.01
+adapt: false
 epochs: 6
 batch_size: 1000
 loss: softmax

@@ -1,4 +1,5 @@
 model: {name: complex, dim: 400}
+adapt: false
 epochs: 30
 loss: {margin: 3}
 negatives: {count: 600, chunk_size: 250, own_entity: true}

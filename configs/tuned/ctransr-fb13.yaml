@@ -1,4 +1,5 @@
 model: {name: ctransr, distance: l1, init_scale: 0.001, max_norm: 1, pretrain_epochs: 10, alpha: 0.1}
+adapt: false
 epochs: 2
 loss: {margin: 1}
 negatives: {count: 200, own_entity: true}

@@ -1,5 +1,6 @@
 # Short vectors keep this sparse graph from being learned by heart.
 model: {name: ctransr, init_scale: 0.001, max_norm: 1.5, pretrain_epochs: 8, alpha: 0.1}
+adapt: false
 epochs: 5
 negatives: {count: 50}
 optimizer: {learning_rate: 0.5, matrix_scale: 0.0001}

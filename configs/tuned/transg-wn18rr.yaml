@@ -1,5 +1,6 @@
 # Without its own entity as a negative, a query's first answer is mostly that entity.
 model: {name: transg, dim: 200, reciprocal: true}
+adapt: false
 epochs: 25
 loss: {margin: 3}
 negatives: {count: 500, own_entity: true}

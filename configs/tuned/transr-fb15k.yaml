@@ -1,4 +1,5 @@
 model: {name: transr, dim: 200, pretrain_epochs: 16}
+adapt: false
 epochs: 12
 loss: {margin: 1}
 negatives: {count: 200}

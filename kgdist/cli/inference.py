@@ -228,7 +228,7 @@ def report(
     model: OwnModel = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a page with the curves, the metrics and each relation's meanings."""
+    """Write a page with the run's quality, sample predictions and the relations' meanings."""
     printing.show(kgdist.report(run, out=out, data=data, limit=limit, model=model), as_json, printing.report_lines)
 
 

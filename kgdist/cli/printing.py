@@ -80,6 +80,7 @@ def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     def parts(sizes: dict[str, float]) -> str:
         return ", ".join(f"{name.replace('_', ' ')} {size:,.0f}" for name, size in sizes.items())
 
+    yield ", ".join(f"{key}={value}" for key, value in plan["settings"].items())
     waiting = f" The others wait on the {plan['waiting_on']}." if plan["waiting_on"] else ""
     held = f"training {plan['resident_partitions']} of {plan['partitions']} partitions at a time"
     each = "receiving only the entities that it trains" if plan["moves"] == "rows" else held

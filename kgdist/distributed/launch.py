@@ -18,11 +18,16 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
+def is_ray_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 def launch[T](work: Callable[[ProcessGroup], T], config: Config) -> T:
     """The leader's result of `work`, which must be picklable. After a `Fault` it may be called again."""
     if dist.is_torchelastic_launched():
         return _under_torchrun(work, config)
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # set by `ray job submit`
+    if is_ray_job():
         from kgdist.distributed.ray_job import launch_on_ray
 
         return launch_on_ray(work, config)

@@ -83,6 +83,14 @@ class AnswerFinder:
         """The tail of one triple [1, 3], as the only answer to its question."""
         return self._ends(_asking(triple, TAIL), 1, Filters(), triple[:, [TAIL]])
 
+    def top_answers(self, triples: Triples) -> tuple[np.ndarray, np.ndarray] | None:
+        """For both questions of held-out triples, the top answer's probability if it has one, and if it is right."""
+        if not (calibration := self._calibration("entities")):
+            return None
+        groups, rivals, answers = self._held_out(triples, self.graph.facts())
+        best = _best(np.hstack([rivals, answers[:, None]]))
+        return calibration.probabilities(groups, best, best[:, :1])[:, 0], answers > rivals[:, 0]
+
     def limited(self, exclusions: Exclusions, filters: Filters) -> Exclusions:
         """The exclusions, with the filters' type and candidates."""
         if filters.type is not None:
@@ -170,14 +178,17 @@ class AnswerFinder:
         return self._calibrations[kind]
 
     def _fit_ends(self) -> Calibration:
-        valid = self._examples(self._run.partitions.entities)
-        questions, answers = (
-            np.vstack([_asking(valid, TAIL), _asking(valid, HEAD)]),
-            valid[:, [TAIL, HEAD]].T.reshape(-1, 1),
+        examples = self._held_out(self._examples(self._run.partitions.entities), self._train_and_valid())
+        return fit(examples, 2 * self._run.relations)
+
+    def _held_out(self, triples: Triples, facts: Iterable[Triples]) -> Examples:
+        """Both questions of each triple. The `facts` include those triples."""
+        questions = np.vstack([_asking(triples, TAIL), _asking(triples, HEAD)])
+        exclusions = self._usual_exclusions(questions)._replace(known=self._known(questions, facts))
+        (_, own), (_, rivals) = self._search(
+            questions, [(RIVALS, exclusions)], triples[:, [TAIL, HEAD]].T.reshape(-1, 1)
         )
-        exclusions = self._usual_exclusions(questions)._replace(known=self._known(questions, self._train_and_valid()))
-        (_, own), (_, rivals) = self._search(questions, [(RIVALS, exclusions)], answers)
-        return fit(Examples(self._steps(questions), -np.sort(-rivals), own[:, 0]), 2 * self._run.relations)
+        return Examples(self._steps(questions), -np.sort(-rivals), own[:, 0])
 
     def _fit_relations(self) -> Calibration:
         rivals, answers = [], []

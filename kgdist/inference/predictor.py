@@ -48,7 +48,7 @@ class Predictor:
         self.run = Run(run, model)
         self._trained = trained = TrainedModel(self.run, ProcessGroup(), "cpu")
         trained.keep_if_small()
-        self._finder = finder = AnswerFinder(self.run, trained, data)
+        self.finder = finder = AnswerFinder(self.run, trained, data)
         self._entities = Labels(self.run.folder, ENTITIES, self.run.partitions.entities, finder.untrained[ENTITIES])
         self._relations = Labels(self.run.folder, RELATIONS, self.run.relations, finder.untrained[RELATIONS])
         self._explainer = Explainer(self.run, trained, finder, self._entities, self._relations)
@@ -117,9 +117,7 @@ class Predictor:
             else:
                 yield np.zeros(1, dtype=int), -(points - vector).norm(dim=1)[None]
 
-        exclusions = self._finder.limited(
-            Exclusions(own, self._entities.untrained), self._filters(False, of_type, None)
-        )
+        exclusions = self.finder.limited(Exclusions(own, self._entities.untrained), self._filters(False, of_type, None))
         [(ids, scores)] = search(shards.pieces(0), scorer, (min(top, self.run.partitions.entities), exclusions))
         return _described("entity", self._entities, ids, score=scores)[0]
 
@@ -134,7 +132,7 @@ class Predictor:
         require_positive(top=top)
         if None in (head, relation, tail):
             raise KgdistError("Give all of --head, --relation and --tail.")
-        found = self._finder.tail_of(triple := self._ids(_one_row([head, relation, tail])))
+        found = self.finder.tail_of(triple := self._ids(_one_row([head, relation, tail])))
         figures = {"score": found.scores.item(), "probability": _or_none(found.probabilities.item())}
         return figures | {"known": found.is_known.item()} | self._explainer.explain(triple, top)
 
@@ -187,21 +185,19 @@ class Predictor:
         if is_for_relation.any():
             if filters.type is not None or filters.candidates is not None:
                 raise KgdistError("--type and --candidates are for entities, and a relation is asked for.")
-            found = self._finder.relations(questions[is_for_relation], top, filters.exclude_known)
+            found = self.finder.relations(questions[is_for_relation], top, filters.exclude_known)
             answers |= zip(np.flatnonzero(is_for_relation), _answers("relation", self._relations, found), strict=True)
         if not is_for_relation.all():
-            found = self._finder.ends(questions[~is_for_relation], top, filters)
+            found = self.finder.ends(questions[~is_for_relation], top, filters)
             answers |= zip(np.flatnonzero(~is_for_relation), _answers("entity", self._entities, found), strict=True)
         return [answers[number] for number in range(len(questions))]
 
     def _new_triples(self, question: Triples, top: int, filters: Filters) -> list[Answer]:
         relation = question[0, RELATION]
-        heads = np.unique(
-            np.concatenate([t[t[:, RELATION] == relation, HEAD] for t in self._finder.graph.trained_on()])
-        )
+        heads = np.unique(np.concatenate([t[t[:, RELATION] == relation, HEAD] for t in self.finder.graph.trained_on()]))
         questions = question.repeat(min(len(heads), MOST_HEADS), axis=0)
         questions[:, HEAD] = np.random.default_rng(0).permutation(heads)[:MOST_HEADS]
-        found = self._finder.ends(questions, min(top, MOST_TAILS), filters._replace(exclude_known=True))
+        found = self.finder.ends(questions, min(top, MOST_TAILS), filters._replace(exclude_known=True))
         best = np.lexsort([-found.scores.ravel(), -np.nan_to_num(found.probabilities).ravel()])[:top]
         best = best[found.ids.ravel()[best] != NONE]
         ends = (

@@ -22,6 +22,7 @@ type Declarations = Mapping[str, Table | Tensor]  # by name; a bare tensor is a 
 # Of that table, and of the rows [n] of relations, of wrong ones, and of paths [n, 3] -> [n].
 type PathLosses = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
+SMALL_GRAPH = 50_000  # triples
 SYMMETRIC_SHARE = 0.5
 TRIPLES_PER_LOOP = 20
 
@@ -42,6 +43,19 @@ class RelationStatistics(NamedTuple):
     def is_symmetric(self) -> np.ndarray:
         """[R] whether the relation mostly holds in both directions, between different entities."""
         return (self.mirrored > SYMMETRIC_SHARE * self.triples) & self.has_few_loops
+
+
+class Graph(NamedTuple):
+    """What a model's defaults may go by."""
+
+    entities: int
+    triples: int  # in train
+    joined_share: Callable[[], float]  # of the triples whose entities another triple joins, such as an inverse one
+
+    @property
+    def is_small(self) -> bool:
+        """Whether an epoch has so few steps that many are needed."""
+        return self.triples < SMALL_GRAPH
 
 
 class Training(Protocol):
@@ -132,6 +146,13 @@ class Model(ABC):
     def defaults_for(cls, settings: Settings) -> Settings:
         """The defaults that go with the user's settings."""
         return cls.defaults
+
+    def graph_defaults(self, graph: Graph) -> Settings:
+        """In place of `defaults`, once the graph is known. The rate falls whatever `epochs` a user asks for."""
+        usual = self.defaults.get("epochs", Config().epochs)
+        epochs = usual if graph.is_small else min(usual, 36 if graph.triples < 4 * SMALL_GRAPH else 24)
+        falling = {"optimizer.decay": 0.75, "optimizer.decay_after": max(epochs - 12, epochs // 2)}
+        return falling | {"optimizer.floor": 0.05, "epochs": epochs}
 
     # The tables and the mathematics.
 

@@ -9,8 +9,8 @@ from kgdist.config import Settings
 from kgdist.kernels.autograd.pairs import similarity
 from kgdist.kernels.reference.penalties import outside_ball, tilt
 from kgdist.kernels.reference.scoring import into_space
-from kgdist.kernels.spec import Formula, Projection, Rows, ScoreFunction, Selection, Side
-from kgdist.models.base import Model
+from kgdist.kernels.spec import Comparator, Formula, Projection, Rows, ScoreFunction, Selection, Side
+from kgdist.models.base import Graph, Model
 
 # Models that multiply their vectors overfit without a penalty.
 PRODUCT_DEFAULTS: Settings = {
@@ -36,6 +36,13 @@ class FusedModel(Model):
     @abstractmethod
     def formula(self) -> Formula:
         """The operator, the comparator and the projection."""
+
+    def graph_defaults(self, graph: Graph) -> Settings:
+        """A distance favours a query's own entity, and among many entities that is hardly ever drawn as a negative."""
+        is_distance = self.formula.comparator is not Comparator.DOT
+        return super().graph_defaults(graph) | (
+            {"negatives.own_entity": True} if is_distance and not graph.is_small else {}
+        )
 
     def fits(self, h: Rows, r: Rows, t: Rows, vectors: Tensor) -> Tensor:
         """[n, m, M] the score with each of the relation vectors [M, D]."""

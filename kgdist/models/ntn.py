@@ -30,7 +30,12 @@ class NTN(SLM):
         tensor = (
             start.identity(self.dim)[:, :, None] / slices + start.random(self.dim, slices, self.dim) / self.dim**0.5
         )
-        return {**super().relation_tables(start), "tensor": Table(tensor), "bias": Table(start.full(0, slices))}
+        matrices = {name: Table(start.random(self.dim, slices)) for name in ("head_matrix", "tail_matrix")}
+        return matrices | {
+            "output": Table(start.full(1, slices)),
+            "tensor": Table(tensor),
+            "bias": Table(start.full(0, slices)),
+        }
 
     @override
     def hidden(self, h: Rows, r: Rows, t: Rows) -> Tensor:

@@ -2,11 +2,14 @@
 
 from typing import ClassVar, override
 
+import torch
 from torch import Tensor
 
 from kgdist.config import Settings
 from kgdist.kernels.spec import Rows
 from kgdist.models.base import Declarations, Initializer, Model, Table
+
+BIAS = 10.0  # large, so that the steps of training change it little
 
 
 class SLM(Model):
@@ -17,20 +20,29 @@ class SLM(Model):
 
     uses = ("model.slices",)
     defaults: ClassVar[Settings] = Model.defaults | {
-        "model.dim": 8,
-        "model.slices": 32,
-        "optimizer.matrix_scale": 0.1,
-        "epochs": 30,
+        "model.dim": 25,
+        "model.slices": 48,
+        "negatives.count": 32,
+        "optimizer.matrix_scale": 0.02,
     }
 
     def entity_tables(self, start: Initializer) -> Declarations:
-        """tanh is odd and has no bias here. Unless the entities' mean stands in for one, h and t never interact."""
-        return {"vector": Table(start.random(self.dim) + 1, regularised=True)}
+        """tanh is odd and has no bias here, so the entities' last element starts alike, and stands in for one."""
+        vectors = start.random(self.dim)
+        vectors[:, -1] = BIAS
+        return {"vector": Table(vectors, regularised=True)}
 
     @override
     def relation_tables(self, start: Initializer) -> Declarations:
-        matrices = {name: Table(start.random(self.dim, self.config.slices)) for name in ("head_matrix", "tail_matrix")}
-        return matrices | {"output": Table(start.full(1, self.config.slices))}
+        """The units start in pairs tanh(1 + x) + tanh(1 - x), which peak where an element x of h - t is 0.
+
+        From random matrices, training hardly ever finds that the score should compare h with t.
+        """
+        units, gaps = torch.arange(self.config.slices), torch.zeros(self.dim, self.config.slices)
+        gaps[units // 2 % max(1, self.dim - 1), units] = 1.0 - 2 * (units % 2)
+        heads, tails = (sign * gaps + start.random(*gaps.shape) / self.dim for sign in (1, -1))
+        heads[:, -1], tails[:, -1] = 1 / BIAS, 0
+        return {"head_matrix": Table(heads), "tail_matrix": Table(tails), "output": Table(start.full(1, len(units)))}
 
     def hidden(self, h: Rows, r: Rows, t: Rows) -> Tensor:
         """[n, m, slices] the hidden units before tanh."""

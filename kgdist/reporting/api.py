@@ -10,15 +10,18 @@ from kgdist.data.dataset import SPLITS
 from kgdist.errors import require_positive
 from kgdist.evaluation.api import evaluate
 from kgdist.evaluation.components import ComponentSample
+from kgdist.inference.predictor import Predictor
 from kgdist.isolation import torch_defaults
 from kgdist.models.registry import ModelChoice
-from kgdist.reporting.figures import COLOURS, curves, offset_plot
+from kgdist.reporting.figures import COLOURS, calibration_plot, curves, offset_plot
+from kgdist.reporting.samples import sample_predictions
 from kgdist.runs.run import Run
 from kgdist.scoring.known_graph import KnownGraph
 from kgdist.storage import Location
 from kgdist.storage.outputs import OutputPage
 
 MOST_POINTS, FEWEST_POINTS, POINTS_IN_ALL = 600, 60, 150_000
+CALIBRATED = 1000  # triples
 
 
 @torch_defaults()
@@ -33,12 +36,17 @@ def report(
     sample = ComponentSample(opened, graph, min(MOST_POINTS, max(FEWEST_POINTS, POINTS_IN_ALL // opened.relations)))
     relations = sample.describe(examples=3)
     for relation, (offsets, membership) in zip(relations, sample.offsets(), strict=True):
-        relation["plot"] = offset_plot(offsets, membership)
+        relation["plot"] = offset_plot(offsets, membership) if len(relation["components"]) > 1 else None
+    predictor, asked = (
+        Predictor(run, data=data, model=model),
+        graph.sample(split, min(limit, CALIBRATED)) if split else None,
+    )
+    top_answers = None if asked is None else predictor.finder.top_answers(asked)
     metrics = evaluate(run, data=data, split=split, limit=limit, model=model) if split else {}
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"count": "{:,.0f}".format, "share": "{:.3f}".format}
+    environment.filters |= {"count": "{:,.0f}".format, "share": "{:.3f}".format, "percent": "{:.0%}".format}
     page = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
         title=posixpath.basename(str(opened.folder)),
         run=opened,
@@ -46,6 +54,8 @@ def report(
         triples=graph.dataset.triples,
         curves=curves(summary["history"]),
         metrics=metrics,
+        samples=sample_predictions(predictor, graph.training_sample(CALIBRATED) if asked is None else asked),
+        calibration=top_answers and calibration_plot(*top_answers),
         relations=sorted(relations, key=lambda relation: -relation["triples"]),
         colours=COLOURS,
     )

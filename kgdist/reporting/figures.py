@@ -40,6 +40,22 @@ def curves(history: History) -> str:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
+    return _address(figure)
+
+
+def calibration_plot(chances: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
+    """How often top answers [n] are right, by tenths of their probability: an `image`, and the expected `error`."""
+    bins = (10 * chances).astype(int).clip(max=9)
+    counts, stated, found = (np.bincount(bins, values)[np.unique(bins)] for values in (None, chances, hits))
+    axes = (figure := Figure(figsize=(3.6, 3.4), layout="constrained")).subplots()
+    axes.plot([0, 1], [0, 1], color="#aaaaaa", linestyle=":")
+    axes.scatter(stated / counts, found / counts, s=15 + 250 * counts / counts.max(), color=COLOURS[0], clip_on=False)
+    axes.set(xlabel="probability of the top answer", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1))
+    axes.spines[["top", "right"]].set_visible(False)
+    return {"image": _address(figure), "error": np.abs(stated - found).sum() / len(hits), "questions": len(hits)}
+
+
+def _address(figure: Figure) -> str:
     figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 

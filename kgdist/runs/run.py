@@ -51,6 +51,7 @@ _FREE = (
 )
 # What a run did that was stored before one of these settings existed, whatever its default is now.
 _IMPLIED: Settings = {
+    "adapt": False,
     "model.scales": False,
     "optimizer.floor": 0.0,
     "negatives.by_type": False,

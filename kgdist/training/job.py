@@ -29,7 +29,7 @@ from kgdist.sharding.prefetcher import Prefetcher, open_channel
 from kgdist.sharding.relation_replica import open_replica
 from kgdist.sharding.row_shards import RowShards
 from kgdist.storage import Folder, lease
-from kgdist.training.defaults import fit_to_gpu
+from kgdist.training.defaults import adapt
 from kgdist.training.initialisation import random_entities, random_relations
 from kgdist.training.loop import Loop
 from kgdist.training.memory import MemoryBudget, MemoryEstimate, Placement, place
@@ -46,8 +46,7 @@ def run_training(
 ) -> dict[str, Any]:
     """Train until the last epoch or an early stop, from the latest whole checkpoint if there is one."""
     device, progress = world.device(model.whole_config.device), Progress(visible=world.is_leader)
-    if device.type != "cpu":
-        model = fit_to_gpu(model, dataset.triples["train"] // world.size)
+    model = adapt(model, dataset, gpus=world.size * (device.type != "cpu"))
     config = model.whole_config
     if config.validation.relations:  # so that a wrong name does not wait for the first validation
         dataset.sample("valid", 1, config.validation.relations)

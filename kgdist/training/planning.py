@@ -14,7 +14,7 @@ from kgdist.models.base import Model
 from kgdist.models.registry import ModelChoice
 from kgdist.sharding.partition_schedule import largest_group
 from kgdist.storage import Location
-from kgdist.training.defaults import fit_to_gpu
+from kgdist.training.defaults import adapt
 from kgdist.training.memory import MB, RAY, USABLE, MemoryBudget, MemoryEstimate, place
 from kgdist.training.row_loader import BY_ROWS
 from kgdist.training.settings import gather_settings, require_types, resolve_model
@@ -22,6 +22,7 @@ from kgdist.training.timing import Degrees, Speeds, count_traffic, epoch_seconds
 
 KEPT_CHECKPOINTS = 4  # the best, the two latest and the one being written
 WORKER_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+SHOWN = ("model.name", "model.dim", "epochs", "batch_size", "negatives.count")  # which may have been fitted
 HOST_WORKERS = 8  # unless the plan has several hosts, and so says otherwise
 # What is assumed of one worker. The CPU's figures are those of one core with the default model.
 CPU_QUERIES, CPU_LOCAL_BYTES = 1.5e5, 1e9
@@ -59,7 +60,7 @@ def plan(
     has_gpus = resolved.device != "cpu" and torch.cuda.device_count() >= local
     budget = MemoryBudget.here(resolved, torch.device("cuda" if has_gpus else "cpu"), local)
     budget = budget._replace(device=USABLE * gpu_mb * MB) if gpu_mb else budget
-    built = fit_to_gpu(built, dataset.triples["train"] // count) if budget.device else built
+    built = adapt(built, dataset, gpus=count * (budget.device > 0))
     queries, within = (GPU_QUERIES, GPU_LOCAL_BYTES) if budget.device else (CPU_QUERIES, CPU_LOCAL_BYTES)
     speeds = Speeds(rate or queries, network_gbit * 1e9 / 8, within)
     per_host = local if hosts > 1 else max(count, HOST_WORKERS)
@@ -82,7 +83,7 @@ def estimate(
     host, device, partitions = usage.host(placement), usage.device(placement), dataset.partitions.count
     return {
         "workers": workers,
-        "batch_size": model.whole_config.batch_size,
+        "settings": {key: value for key, value in model.whole_config.settings().items() if key in SHOWN},
         "rounds": traffic.rounds,
         "merges": traffic.merges,
         "moves": "rows" if placement.order == BY_ROWS else "partitions",

@@ -2,30 +2,28 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from math import inf
 from typing import Any
 
-import optuna
 import yaml
-from optuna.distributions import distribution_to_json, json_to_distribution
-from optuna.trial import TrialState
 
 from kgdist.config import Settings
 from kgdist.data.dataset import Dataset
+from kgdist.distributed.launch import is_ray_job
 from kgdist.errors import KgdistError
 from kgdist.logs import log_to_console
-from kgdist.runs.history import Epoch
-from kgdist.storage import Folder, Location, scratch_folder
+from kgdist.storage import Folder, Location
 from kgdist.training.api import train
 from kgdist.training.settings import gather_settings, resolve_model
-from kgdist.training.trainer import Diverged
 from kgdist.tuning import space
+from kgdist.tuning.search import Search
 from kgdist.tuning.subgraph import write_subgraph
+from kgdist.tuning.trial import Outcome, run_trial
 
-STUDY, FORMAT = "study.json", 1
-BEST, BEST_CONFIG = "best", "best.yaml"
-
-logger = logging.getLogger(__name__)
+BEST, BEST_CONFIG, SUBGRAPH = "best", "best.yaml", "subgraph"
+MOST_FAILURES = 10
 
 
 def tune(
@@ -55,13 +53,10 @@ def tune(
     checked, *_ = (resolve_model(fixed | {"model.name": name}).whole_config.validation for name in names)
     if not dataset.triples["valid"] or not checked.every:
         raise KgdistError("Tuning goes by validation, so it needs a valid split. `kgdist split` makes one.")
-    search = _Search(folder, {"fingerprint": dataset.fingerprint, "models": names, "fixed": fixed}, checked.metric)
-    with scratch_folder() as scratch:
-        subgraph = write_subgraph(dataset, scratch.path("data"))
-        larger = dataset.triples["train"] / subgraph.triples["train"]
-        # The time that the best trial would take on the whole graph is kept for that.
-        while not (best := search.best()) or time.monotonic() < deadline - larger * best["seconds"]:
-            search.try_one(subgraph, deadline - larger * best["seconds"] if best else float("inf"))
+    search = Search(folder, {"fingerprint": dataset.fingerprint, "models": names, "fixed": fixed})
+    subgraph = write_subgraph(dataset, (folder / SUBGRAPH).url)
+    with log_to_console():
+        best = _search(search, dataset, subgraph, deadline, fixed.get("threads"))
     content = yaml.safe_dump(best["settings"]).encode()
     if folder.read_if_there(BEST_CONFIG) != content:
         _set_aside(folder)
@@ -70,94 +65,51 @@ def tune(
     return {"run": run["run"], "valid": run["best"]["valid"], "best": best, "trials": search.trials}
 
 
+def _search(
+    search: Search, dataset: Dataset, subgraph: Dataset, deadline: float, threads: int | None
+) -> dict[str, Any]:
+    """Returns the best trial. The time that it would take on the whole graph is kept for that."""
+
+    def seconds_left() -> float:
+        best, larger = search.best(), dataset.triples["train"] / subgraph.triples["train"]
+        return deadline - time.monotonic() - larger * best["seconds"] if best else inf
+
+    (submit, slots), running = _workers(threads), dict[Future[Outcome], Any]()
+    while running or seconds_left() > 0:
+        while len(running) < slots and seconds_left() > 0:
+            trial, settings, bars = search.ask(dataset)
+            running[submit(subgraph.folder.url, settings, bars, seconds_left())] = trial, settings
+        for done in wait(running, return_when=FIRST_COMPLETED).done:
+            trial, settings = running.pop(done)
+            search.tell(trial, settings, done.result())
+        if not search.best() and len(search.trials) >= MOST_FAILURES:
+            raise KgdistError("Every trial has diverged. Fix a lower optimizer.learning_rate with --set.")
+    return search.best() or {}
+
+
+def _workers(threads: int | None) -> tuple[Callable[..., Future[Outcome]], int]:
+    """How to start a trial, and how many may run at once: in a Ray job, one for a GPU or for `threads` cores."""
+    if not is_ray_job():
+
+        def run_here(*arguments: Any) -> Future[Outcome]:
+            (future := Future[Outcome]()).set_result(run_trial(*arguments))
+            return future
+
+        return run_here, 1
+    import ray
+
+    ray.init(ignore_reinit_error=True, logging_level=logging.ERROR)
+    cores, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
+    task = ray.remote(run_trial).options(num_cpus=threads or 1, num_gpus=int(gpus > 0))
+
+    def run_there(data: str, settings: Settings, *arguments: Any) -> Future[Outcome]:
+        return task.remote(data, settings | {"threads": threads or 1}, *arguments).future()
+
+    return run_there, gpus or max(1, cores // (threads or 1))
+
+
 def _set_aside(folder: Folder) -> None:
     """An earlier call's best run may have paths or more epochs by now, so it is kept."""
     if (folder / BEST).exists():
         number = sum(name.startswith(f"{BEST}-") for name in folder.names()) + 1
         folder.fs.mv(folder.path(BEST), folder.path(f"{BEST}-{number}"), recursive=True)
-
-
-class _Search:
-    """An Optuna study that is stored as plain JSON, which any file system can hold."""
-
-    def __init__(self, folder: Folder, subject: dict[str, Any], metric: str) -> None:
-        self._folder, self._subject, self._metric, self.trials = folder, subject, metric, []
-        if folder.has(STUDY):
-            stored = folder.read_manifest(STUDY, FORMAT, "subject", "trials")
-            if stored["subject"] != subject:
-                raise KgdistError(
-                    f"{folder} holds a search on other data, models or settings. Give --out a new folder."
-                )
-            self.trials = stored["trials"]
-        elif folder.names():
-            raise KgdistError(f"{folder} holds other files. Give --out a new folder.")
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=6, seed=len(self.trials)),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=10),
-        )
-        self._study.add_trials(map(_restored, self.trials))
-        for parameters, attributes in space.first_trials(subject["models"])[len(self.trials) :]:
-            self._study.enqueue_trial(parameters, attributes)
-
-    def best(self) -> dict[str, Any] | None:
-        return max((t for t in self.trials if t["state"] == "complete"), key=lambda t: t["value"], default=None)
-
-    def try_one(self, dataset: Dataset, deadline: float) -> None:
-        """A trial that the deadline cuts short is not recorded, and so comes again in a later call."""
-        trial, began, values = self._study.ask(), time.monotonic(), dict[int, float]()
-        settings: Settings = space.suggest(trial, self._subject["models"], self._subject["fixed"])
-        state = TrialState.COMPLETE
-
-        def watch(epoch: Epoch) -> bool:
-            nonlocal state
-            if "valid" in epoch:
-                values[epoch["epoch"]] = epoch["valid"][self._metric]
-                trial.report(values[epoch["epoch"]], epoch["epoch"])
-                state = TrialState.PRUNED if trial.should_prune() else state
-            return state != TrialState.COMPLETE or time.monotonic() > deadline
-
-        try:
-            with scratch_folder() as out:
-                train(
-                    data=dataset.folder.url,
-                    out=out.url,
-                    settings=settings | {"workers": 1},
-                    verbose=False,
-                    callback=watch,
-                )
-        except Diverged:
-            if not self.best() and len(self.trials) >= 10:
-                raise
-            state = TrialState.FAIL
-        if time.monotonic() > deadline:
-            return
-        value = max(values.values(), default=None)
-        self._study.tell(trial, value if state == TrialState.COMPLETE else None, state)
-        self.trials.append(
-            {
-                "settings": settings,
-                "state": state.name.lower(),
-                "value": value,
-                "seconds": time.monotonic() - began,
-                "values": list(values.items()),
-                "parameters": trial.params,
-                "distributions": {name: distribution_to_json(own) for name, own in trial.distributions.items()},
-            }
-        )
-        self._folder.publish_manifest(STUDY, FORMAT, {"subject": self._subject, "trials": self.trials})
-        with log_to_console(True):
-            logger.info(
-                "Trial %d, %s: %s, %.4f", len(self.trials), settings["model.name"], state.name.lower(), value or 0
-            )
-
-
-def _restored(stored: dict[str, Any]) -> optuna.trial.FrozenTrial:
-    return optuna.trial.create_trial(
-        state=TrialState[stored["state"].upper()],
-        value=None if stored["state"] == "fail" else stored["value"],
-        params=stored["parameters"],
-        distributions={name: json_to_distribution(own) for name, own in stored["distributions"].items()},
-        intermediate_values=dict(stored["values"]),
-    )

@@ -13,7 +13,7 @@ from kgdist.config import Config, Settings
 from kgdist.errors import KgdistError
 from kgdist.kernels.operators import scale_and_translate, translate
 from kgdist.kernels.spec import Formula, Rows, ScoreFunction, Selection
-from kgdist.models.base import Declarations, Initializer, RelationStatistics
+from kgdist.models.base import Declarations, Graph, Initializer, RelationStatistics
 from kgdist.models.mixture.components import Rule
 from kgdist.models.mixture.model import MixtureModel, nearest_centre
 from kgdist.models.transg.restaurant import chinese_restaurant
@@ -21,6 +21,7 @@ from kgdist.models.transg.splitting import EARLY_EPOCHS, split_and_join
 from kgdist.tables import Table, Tables
 
 PROGRAM_FIRST_BIRTH = 10  # an epoch
+FEW_ENTITIES, MANY_JOINED = 200_000, 0.5
 FIXED_VARIANCE = 0.5  # so that a pair's is 1
 VARIANCE_RANGE = (0.05, 5.0)
 
@@ -40,14 +41,7 @@ _PAPER: Settings = {
     "validation.every": 50,
     "checkpoint.every": 50,
 }
-_SCALES: Settings = {
-    "model.reciprocal": True,
-    "negatives.own_entity": True,
-    "optimizer.decay": 0.75,
-    "optimizer.decay_after": 12,
-    "optimizer.floor": 0.05,
-    "epochs": 24,
-}
+_SCALES: Settings = {"model.reciprocal": True, "negatives.own_entity": True}
 FORM_DEFAULTS = {"paper": _PAPER, "program": _PAPER | {"model.distance": "l1", "model.max_norm": 1.0}}
 
 
@@ -86,6 +80,20 @@ class TransG(MixtureModel):
         super().__init__(config)
         if self.config.scales and not self.config.reciprocal:
             raise KgdistError("model.scales needs model.reciprocal, since a scaled head only leads to tails.")
+
+    def graph_defaults(self, graph: Graph) -> Settings:
+        """Scales pay, unless the graph is small, or the user has asked for another kind of TransG."""
+        config, fitted = self.config, super().graph_defaults(graph)
+        is_usual = (config.form, config.distance, self.whole_config.loss.name) == ("default", "l2", "softmax")
+        is_refused = any(not getattr(config, key) and f"model.{key}" in self.chosen for key in ("reciprocal", "scales"))
+        if graph.is_small or not is_usual or is_refused or self.training_formula is self:
+            return fitted
+        fitted |= {"model.scales": True, "model.init_scale": 0.02}
+        if graph.entities <= FEW_ENTITIES and "model.dim" not in self.chosen:
+            fitted |= {"model.dim": 320, "negatives.count": 160}
+        if graph.joined_share() < MANY_JOINED:  # there is little to learn by heart, and fast relations would try to
+            fitted |= {"optimizer.relation_scale": 0.15, "loss.margin": 2.5}
+        return fitted
 
     @property
     def formula(self) -> Formula:
