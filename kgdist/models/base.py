@@ -149,10 +149,13 @@ class Model(ABC):
 
     def graph_defaults(self, graph: Graph) -> Settings:
         """In place of `defaults`, once the graph is known. The rate falls whatever `epochs` a user asks for."""
-        usual = self.defaults.get("epochs", Config().epochs)
-        epochs = usual if graph.is_small else min(usual, 36 if graph.triples < 4 * SMALL_GRAPH else 24)
-        falling = {"optimizer.decay": 0.75, "optimizer.decay_after": max(epochs - 12, epochs // 2)}
-        return falling | {"optimizer.floor": 0.05, "epochs": epochs}
+        epochs = self.defaults.get("epochs", Config().epochs if graph.is_small else 24)
+        falling = {
+            "optimizer.decay": 0.75,
+            "optimizer.decay_after": max(epochs - 12, epochs // 2),
+            "optimizer.floor": 0.05,
+        }
+        return {"epochs": epochs} | ({} if "optimizer.decay" in self.defaults else falling)
 
     # The tables and the mathematics.
 

@@ -23,7 +23,7 @@ class SLM(Model):
         "model.dim": 25,
         "model.slices": 48,
         "negatives.count": 32,
-        "optimizer.matrix_scale": 0.02,
+        "epochs": 24,
     }
 
     def entity_tables(self, start: Initializer) -> Declarations:

@@ -21,6 +21,7 @@ from kgdist.models.transg.splitting import EARLY_EPOCHS, split_and_join
 from kgdist.tables import Table, Tables
 
 PROGRAM_FIRST_BIRTH = 10  # an epoch
+SPARSE = 5  # triples to an entity
 FEW_ENTITIES, MANY_JOINED = 200_000, 0.5
 FIXED_VARIANCE = 0.5  # so that a pair's is 1
 VARIANCE_RANGE = (0.05, 5.0)
@@ -88,11 +89,13 @@ class TransG(MixtureModel):
         is_refused = any(not getattr(config, key) and f"model.{key}" in self.chosen for key in ("reciprocal", "scales"))
         if graph.is_small or not is_usual or is_refused or self.training_formula is self:
             return fitted
+        if graph.triples < SPARSE * graph.entities:  # a few triples cannot settle a longer vector
+            return fitted | {"model.scales": True, "loss.margin": 2}
         fitted |= {"model.scales": True, "model.init_scale": 0.02}
         if graph.entities <= FEW_ENTITIES and "model.dim" not in self.chosen:
             fitted |= {"model.dim": 320, "negatives.count": 160}
         if graph.joined_share() < MANY_JOINED:  # there is little to learn by heart, and fast relations would try to
-            fitted |= {"optimizer.relation_scale": 0.15, "loss.margin": 2.5}
+            fitted |= {"optimizer.relation_scale": 0.15, "loss.margin": 2.5, "optimizer.learning_rate": 0.35}
         return fitted
 
     @property
