@@ -57,6 +57,7 @@ def ntn(h, r, t, *_):
 FORMULAS = {
     "transe": lambda h, r, t, norm, _: -norm(h.vector + r.vector[0] - t.vector),
     "transr": lambda h, r, t, norm, _: -norm(h.vector @ r.matrix + r.vector[0] - t.vector @ r.matrix),
+    "ptranse": lambda h, r, t, norm, _: -norm(h.vector + r.vector[0] - t.vector),
     "transm": lambda h, r, t, norm, _: -r.scale * norm(h.vector + r.vector[0] - t.vector),
     "transg": transg,
     "ctransr": ctransr,

@@ -6,7 +6,9 @@ import sys
 import graphs
 import pytest
 from graphs import cli
+from typer.testing import CliRunner
 
+from kgdist.cli import app
 from kgdist.cli.options import MODEL_HELP
 from kgdist.models import MODELS
 
@@ -59,6 +61,31 @@ def test_a_mistake_gets_one_line(command, message, grid, tmp_path):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_each_command_on_a_run_prints_its_lines(grid, tmp_path):
+    def run(command):
+        result = CliRunner().invoke(app, command.replace("DIR", str(tmp_path)).split(), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    for name, dim in (("a", 4), ("b", 8)):
+        run(f"train --data {grid} --out DIR/{name} --dim {dim} --epochs 2")
+    (tmp_path / "queries").write_text("1,1\teast\t?\nnowhere\teast\t?\n")
+    (tmp_path / "new").write_text("x\teast\t1,1\n")
+    for command, pattern in {
+        "compare DIR/a DIR/b": r"model.dim: 4 \| 8",
+        "paths DIR/a": r"%  west backwards",
+        "evaluate DIR/a --by degree": r"without paths[\s\S]*answers of degree 10-99",
+        "predict DIR/a --head 1,1 --relation east --exclude-known": r"^\S+\t\d+,\d+\t[\d.]+%\n",
+        "predict DIR/a --relation east": r"^\S+\t\S+\teast\t\S+\t[\d.]+%\n",
+        "predict DIR/a --queries DIR/queries --top 2": r"\t2\nnowhere\teast\t\?\tUnknown entity",
+        "predict DIR/a --relation east --out DIR/found.csv": "Wrote",
+        "neighbors DIR/a 1,1": r"^\S+\t\d+,\d+\n",
+        "explain DIR/a --head 1,1 --relation east --tail 2,1": r"%  2,1 -west-> 1,1",
+        "add DIR/a DIR/new --out DIR/c": "1 new entities",
+    }.items():
+        assert re.search(pattern, run(command)), command
 
 
 def test_the_models_that_the_help_names_exist():

@@ -114,9 +114,13 @@ def hetionet_or_a_likeness(folder):
     names = "hetionet-edges-5k.sif.gz", "hetionet-nodes.tsv.gz"
     if (real := ROOT.parent / "shared/data/real").exists():
         return [shutil.copy(real / name, folder) for name in names]
-    compounds, diseases = [f"Compound::{i}" for i in range(60)], [f"Disease::DOID:{10760 + i}" for i in range(9)]
+    compounds, diseases = (
+        [f"Compound::DB0{1200 + i}" for i in range(60)],
+        [f"Disease::DOID:{10760 + i}" for i in range(9)],
+    )
     edges = [(c, "CtD", d) for i, c in enumerate(compounds) for j, d in enumerate(diseases) if i % 3 == j % 3]
-    nodes = [(label, label.lower(), label.partition(":")[0]) for label in compounds + diseases]
+    known = {"Compound::DB01234": "Metformin", "Disease::DOID:10763": "hypertension"}
+    nodes = [(label, known.get(label, label.lower()), label.partition(":")[0]) for label in compounds + diseases]
     for name, rows in zip(
         names, ([("source", "metaedge", "target"), *edges], [("id", "name", "kind"), *nodes]), strict=True
     ):
@@ -124,16 +128,20 @@ def hetionet_or_a_likeness(folder):
 
 
 @pytest.mark.slow
-def test_the_tutorial_and_the_faiss_example(tmp_path, monkeypatch):
+def test_the_tutorial_and_the_examples_that_use_its_run(tmp_path, monkeypatch):
     hetionet_or_a_likeness(tmp_path)
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     output = Job("bash", "-ec", script).succeed()
     assert len(re.findall(r"^\S+\tCompound::", output, re.MULTILINE)) == 10
+    assert "Metformin -CtD-> hypertension: score" in output
+    assert '[{"entity":"Compound::' in output
     assert (tmp_path / "report.html").exists()
-
     scope = {}
-    exec(re.search(r"```python\n(import faiss.*?)```", (ROOT / "docs/using.md").read_text(), re.DOTALL)[1], scope)
+    for example in re.findall(r"```python\n(import .*?)```", (ROOT / "docs/using.md").read_text(), re.DOTALL):
+        exec(example, scope)
+    assert scope["module"].entities.vector.grad.any()
     assert scope["nearest"] == [answer["entity"] for answer in kgdist.neighbors("run", "Disease::DOID:10763", top=5)]
 
 

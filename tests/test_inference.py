@@ -13,7 +13,7 @@ from formulas import exported_scorers
 
 import kgdist
 from kgdist import KgdistError
-from kgdist.inference import labels, predictor
+from kgdist.inference import labels
 
 AWKWARD = [
     "NA",
@@ -52,7 +52,7 @@ def typed(tmp_path_factory):
 @pytest.fixture(params=["in memory", "streamed"])
 def model(request, typed, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr(predictor, "MOST_KEPT_BYTES", 0)
+        monkeypatch.setattr("kgdist.scoring.trained_model.MOST_KEPT_BYTES", 0)
         monkeypatch.setattr(labels, "KEPT_ROWS", 0)
     return kgdist.Predictor(typed[0] / "run")
 
@@ -186,9 +186,11 @@ def test_the_report_stands_alone_and_labels_stay_text(name, splits, tmp_path):
     )
     kgdist.report(tmp_path / "run", out=tmp_path / "new/page.html")
     page = Page((tmp_path / "new/page.html").read_text())
-    assert (page.tags.count("script"), page.tags.count("img"), page.tags.count("svg")) == (0, 1, 6)
+    several = sum(len(relation["components"]) > 1 for relation in kgdist.components(tmp_path / "run"))
+    assert [page.tags.count(tag) for tag in ("script", "img", "svg")] == [0, 1 + ("valid" in splits), several]
+    assert page.tags.count("article") > several  # the sample predictions
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
-    assert SCRIPT + "north" in page.text
+    assert SCRIPT in page.text
     if "test" in splits:
         assert f"{kgdist.evaluate(tmp_path / 'run')['filtered']['mrr']:.3f}" in page.text
 

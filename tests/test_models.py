@@ -32,6 +32,10 @@ VARIANTS = {name: {"model.name": name} for name in MODELS} | {
 pytestmark = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 
 
+def needs_reciprocal(variant):
+    return "model.scales" in variant or variant.get("model.name") == "ptranse"
+
+
 def random_model(settings, rows=RELATIONS):
     rng = np.random.default_rng(1)
     model = build_model(configure(settings | {"model.dim": DIM}))
@@ -70,7 +74,7 @@ def shards_of(entities, count):
 
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_every_path_gives_the_formula(variant, distance):
-    reciprocal = "model.scales" in variant  # which finds only tails
+    reciprocal = needs_reciprocal(variant)  # which finds only tails
     model, entities, relations, triples = random_model(
         variant | {"if_used.model.distance": distance, "model.reciprocal": reciprocal}
     )
@@ -90,7 +94,7 @@ def test_every_path_gives_the_formula(variant, distance):
 
 @pytest.mark.parametrize(("reciprocal", "distance"), [(False, "l2"), (True, "l1")])
 def test_ranks_equal_brute_force_for_any_chunk_size(variant, reciprocal, distance):
-    reciprocal |= "model.scales" in variant
+    reciprocal |= needs_reciprocal(variant)
     settings = variant | {"if_used.model.distance": distance, "model.reciprocal": reciprocal}
     model, entities, relations, facts = random_model(settings, rows=RELATIONS * (1 + reciprocal))
     asked, score = facts[facts[:, 0] != facts[:, 2]][::-4], scorer(model.config, entities, relations)
@@ -152,9 +156,10 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, more, grid, tmp_path):
 
 @pytest.mark.parametrize("reciprocal", [pytest.param(False, marks=[pytest.mark.slow, pytest.mark.exhaustive]), True])
 def test_export_score_predict_and_evaluate_agree(variant, reciprocal, small_grid, tmp_path):
-    reciprocal |= "model.scales" in variant
+    reciprocal |= needs_reciprocal(variant)
     settings = variant | {"model.reciprocal": reciprocal, "if_used.model.pretrain_epochs": 1, "validation.every": 0}
     kgdist.train(data=small_grid, out=tmp_path / "run", dim=6, epochs=2, settings=settings)
+    (tmp_path / "run/paths.safetensors").unlink(missing_ok=True)  # PTransE's
     kgdist.export(tmp_path / "run", out=tmp_path / "export")
     for_tails, for_heads = exported_scorers(tmp_path / "export")
     model, test = kgdist.Predictor(tmp_path / "run"), graphs.stored_triples(small_grid, "test")

@@ -170,7 +170,7 @@ def test_a_report_replaces_only_an_unchanged_report(run, tmp_path):
         kgdist.report(run, out=page)
     link.symlink_to(page)
     assert_refused(lambda _: kgdist.report(run, out=link), tmp_path, "is a link")
-    for text in (page.read_text().replace("Ranking", "My notes"), "<p>My site"):
+    for text in (page.read_text().replace("Quality", "My notes"), "<p>My site"):
         page.write_text(text)
         assert_refused(lambda _: kgdist.report(run, out=page), tmp_path, "did not write")
 
@@ -197,7 +197,7 @@ def test_a_spreadsheet_runs_no_label_and_programs_get_them_exactly(tmp_path):
 
 
 def test_a_reader_outlives_the_pruning_of_its_checkpoint(grid, tmp_path, monkeypatch):
-    monkeypatch.setattr("kgdist.inference.predictor.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("kgdist.scoring.trained_model.MOST_KEPT_BYTES", 0)
     kgdist.train(data=grid, out=tmp_path, dim=4, epochs=1)
     with lease.hold(Folder(tmp_path)):  # as a job that trains it would
         model = kgdist.Predictor(tmp_path)

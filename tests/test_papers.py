@@ -39,6 +39,8 @@ def test_autograd_on_the_score_takes_the_steps_of_the_fused_kernels(name, loss):
     chunks.side[:], chunks.component[:] = chunks.side[:, :1].clone(), NONE
     if name.startswith("routed"):
         chunks.component[:] = torch.tensor(rng.integers(components, size=chunks.component.shape))
+    if name.endswith("ctransr"):
+        tables[0]["anchor"], tables[1]["centre"] = tables[0]["vector"], tables[1]["vector"]
     if name == "rotate":
         tables[1]["phase"] = tables[1]["phase"][:, 0]
         del tables[1]["vector"]

@@ -217,7 +217,7 @@ def test_a_benchmark_config_is_the_same_work_for_every_model(path):
         settings = configure(read_settings(path) | {"model.name": name}).settings()
         return {key: value for key, value in settings.items() if key not in (*OPTIONAL_SETTINGS, "model.name")}
 
-    configs = list(map(common, MODELS))
+    configs = list(map(common, MODELS.keys() - {"ptranse"}))  # which needs reciprocal relations
     assert all(config == configs[0] for config in configs)
 
 

@@ -11,7 +11,7 @@ def answer_lines(answers: list[dict[str, Any]]) -> Iterator[str]:
     order = ("head", "relation", "tail", "head_name", "tail_name") if answers and "tail" in answers[0] else ()
     keys = [key for key in order or ("entity", "relation", "name") if any(key in answer for answer in answers)]
     for answer in answers:
-        chance = [_chance(answer)] * (answer.get("probability") is not None)
+        chance = [] if answer.get("probability") is None else [_chance(answer)]
         yield "\t".join([f"{answer['score']:.4f}", *(plain(answer.get(key, "")) for key in keys), *chance])
 
 

@@ -41,7 +41,7 @@ def paths(run: Location, *, data: Location | None = None, model: ModelChoice | N
     edges = index_edges(triples, opened.partitions.entities, opened.relations)
     finder = PathFinder(edges, mine_rules(edges))
     weights = fit_weights(_examples(opened, trained, finder, valid, graph), 2 * opened.relations)
-    PathModel(triples, finder, weights).save(opened, trained)
+    PathModel(opened, triples, finder.rules, weights).save(trained)
     labels = read_table(opened.folder, RELATIONS, "label")["label"].to_pylist()
     return {
         "run": str(opened.folder),
@@ -67,7 +67,7 @@ def store_own_paths(run: Run, graph: KnownGraph) -> None:
         examples = _examples(run, trained, finder, graph.sample("valid", MOST_EXAMPLES), graph)
         own = examples.terms[:, [0, *np.add(RESOURCE_TERMS, 1)]]
         weights[:, RESOURCE_TERMS] = fit_weights(examples._replace(terms=np.ascontiguousarray(own)), len(weights))
-    PathModel(triples, finder, weights).save(run, trained)
+    PathModel(run, triples, finder.rules, weights).save(trained)
 
 
 def _examples(run: Run, trained: TrainedModel, finder: PathFinder, valid: Triples, graph: KnownGraph) -> Examples:

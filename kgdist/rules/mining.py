@@ -35,11 +35,17 @@ class Rules(NamedTuple):
 def index_edges(triples: Triples, entities: int, relations: int) -> Edges:
     """The triples in both directions, for walks."""
     both = np.concatenate([triples, reverse(triples, relations)])
-    sources, steps, targets = (np.ascontiguousarray(column) for column in both[np.lexsort(both.T[::-1])].T)
+    sources, steps, targets = (np.ascontiguousarray(column) for column in both[_order(both, entities, relations)].T)
     _, kind, sharers = np.unique(targets * np.int64(2 * relations) + steps, return_inverse=True, return_counts=True)
     rarity = (np.log((entities + 1) / sharers) ** 2).astype(np.float32)[kind]
     norms = np.sqrt(np.bincount(sources, rarity, entities)).astype(np.float32)
     return Edges(sources.searchsorted(np.arange(entities + 1)), steps, targets, rarity, norms, relations)
+
+
+def _order(edges: Triples, entities: int, relations: int) -> np.ndarray:
+    if entities**2 * 2 * relations >= 2**63:
+        return np.lexsort(edges.T[::-1])
+    return (edges @ np.array([2 * relations * entities, entities, 1])).argsort()  # several times as quick
 
 
 def mine_rules(edges: Edges, longest: int = 3, steps: Collection[int] | None = None) -> Rules:

@@ -1,7 +1,8 @@
 """A run's paths, as they are stored and used."""
 
 import logging
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -22,12 +23,19 @@ LEAST_BONUS = 1e-4  # a smaller one might or might not survive rounding
 logger = logging.getLogger(__name__)
 
 
-class PathModel(NamedTuple):
+@dataclass(frozen=True)
+class PathModel:
     """A candidate's score rises by the terms of its evidence, times the `weights` [steps, TERMS] of the step asked."""
 
+    run: Run
     triples: Triples
-    finder: PathFinder
+    rules: Rules
     weights: np.ndarray
+
+    @cached_property
+    def finder(self) -> PathFinder:
+        """Walks on the triples, which are indexed for it."""
+        return PathFinder(index_edges(self.triples, self.run.partitions.entities, self.run.relations), self.rules)
 
     def bonus(self, known: np.ndarray, steps: np.ndarray) -> Bonus:
         """For the questions of where a step [n] leads from a known entity [n]."""
@@ -42,15 +50,13 @@ class PathModel(NamedTuple):
     def moved(self, relations: np.ndarray, run: Run, graph: KnownGraph) -> "PathModel":
         """The same rules and weights in a run with a larger graph, where `relations` has the new id of each."""
         steps = np.concatenate([relations, relations + run.relations, [NONE]]).astype(np.int32)  # NONE indexes the last
-        step, path, confidence = self.finder.rules
+        step, path, confidence = self.rules
         order, weights = steps[step].argsort(kind="stable"), np.zeros((2 * run.relations, TERMS), np.float32)
         weights[steps[:-1]] = self.weights
-        edges = index_edges(triples := graph.training_sample(MOST_TRIPLES), run.partitions.entities, run.relations)
-        return PathModel(
-            triples, PathFinder(edges, Rules(steps[step][order], steps[path][order], confidence[order])), weights
-        )
+        rules = Rules(steps[step][order], steps[path][order], confidence[order])
+        return PathModel(run, graph.training_sample(MOST_TRIPLES), rules, weights)
 
-    def save(self, run: Run, trained: TrainedModel) -> None:
+    def save(self, trained: TrainedModel) -> None:
         """With its triples, so that the run needs no dataset."""
         arrays = {
             "format": np.array([FORMAT]),
@@ -58,8 +64,10 @@ class PathModel(NamedTuple):
             "triples": self.triples,
             "weights": self.weights,
         }
-        arrays |= self.finder.rules._asdict()
-        run.folder.publish(PATHS, safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
+        arrays |= self.rules._asdict()
+        self.run.folder.publish(
+            PATHS, safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
+        )
 
     @classmethod
     def load(cls, run: Run, trained: TrainedModel, warns: bool = True) -> "PathModel | None":
@@ -76,5 +84,4 @@ class PathModel(NamedTuple):
             if warns:
                 logger.warning(f"The paths of {run.folder} are for another epoch, and unused. Repeat `kgdist paths`.")
             return None
-        edges = index_edges(arrays["triples"], run.partitions.entities, run.relations)
-        return cls(arrays["triples"], PathFinder(edges, Rules(*map(arrays.get, Rules._fields))), arrays["weights"])  # type: ignore[arg-type]
+        return cls(run, arrays["triples"], Rules(*(arrays[name] for name in Rules._fields)), arrays["weights"])

@@ -149,4 +149,4 @@ def _fit_and_save(
 def _carry_paths(old: Run, new: Run) -> None:
     if paths := PathModel.load(old, TrainedModel(old, ProcessGroup(), "cpu"), warns=False):
         moved = paths.moved(translate(old.folder, new.folder, RELATIONS), new, KnownGraph(new, None))
-        moved.save(new, TrainedModel(new, ProcessGroup(), "cpu"))
+        moved.save(TrainedModel(new, ProcessGroup(), "cpu"))

@@ -1,5 +1,6 @@
 """Starts a run from an older one's result, label by label."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -99,9 +100,9 @@ class WarmStart:
                 with Path(scratch.path(str(partition))).open("ab+") as file:
                     file.seek(0)
                     for _ in range(pieces[partition]):
-                        rows = np.load(file)
-                        for name in sorted(tables):
-                            tables[name][rows] = torch.from_numpy(np.load(file))
+                        rows, arrays = pickle.load(file)  # several times as quick as np.load, for so many small pieces
+                        for name, array in arrays.items():
+                            tables[name].numpy()[rows] = array
                 yield checkpoint.entity_file(partition), tables
 
     def _assign(self, folder: Path) -> np.ndarray:
@@ -115,11 +116,8 @@ class WarmStart:
                 if partition != NONE:
                     pieces[partition] += 1
                     with (folder / str(partition)).open("ab") as file:
-                        for array in (
-                            ids[rows] - starts[partition],
-                            *(tables[n].numpy()[rows] for n in sorted(tables)),
-                        ):
-                            np.save(file, array)
+                        arrays = {name: table.numpy()[rows] for name, table in tables.items()}
+                        pickle.dump((ids[rows] - starts[partition], arrays), file)
         return pieces
 
     def _relations(self) -> Tables:
