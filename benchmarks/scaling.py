@@ -9,6 +9,7 @@ paced    A small likeness of Freebase86m, with a wait in place of the kernels, b
 
 import json
 import multiprocessing
+import multiprocessing.connection
 import os
 import sys
 import tempfile
@@ -62,7 +63,10 @@ def measure(
             place = names[rank // local], cores[rank : rank + 1] if pinned else cores
             jobs.append(multiprocessing.Process(target=work, args=(*place, environment, arguments, rate, Path(folder))))
             jobs[-1].start()
+        while any(job.is_alive() for job in jobs) and not any(job.exitcode for job in jobs):
+            multiprocessing.connection.wait([job.sentinel for job in jobs if job.is_alive()], timeout=1)
         for job in jobs:
+            job.kill()  # if one has failed, the others would wait for it
             job.join()
         if any(job.exitcode for job in jobs):
             sys.exit(Path(folder, "output").read_text())
@@ -107,6 +111,7 @@ def paced(edges: Path, folder: Path) -> None:
 
 def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # as under torchrun
+    os.environ.pop("GLOO_SOCKET_IFNAME", None)  # the hosts have interfaces of their own
     multiprocessing.set_forkserver_preload(["benchmarks.paced", "kgdist.training.api"])
     parts = {part.__name__: part for part in (traffic, link, paced)}
     parser = parser_for(__doc__, takes_graph=False)

@@ -23,7 +23,7 @@ TYPES = {
     "i32": "count first_id scores_answers",
     "fp32": "margin temperature min_norm max_norm",
 }
-CASES = [
+CASES = [  # those that need the most shared memory first
     (Comparator.DOT, 1, 200, FusedLoss.SOFTMAX, "float16"),
     (Comparator.L2, 4, 100, FusedLoss.SOFTMAX, "float16"),
     (Comparator.DOT, 1, 100, FusedLoss.MARGIN, "tf32"),
@@ -45,8 +45,8 @@ def build(capability, kernel, halves="", **constants):
     print(json.dumps(found | constants | {"halves": halves}), flush=True)
 
 
-def build_all(capability):
-    for comparator, components, dim, loss, precision in CASES:
+def build_all(capability, cases):
+    for comparator, components, dim, loss, precision in CASES[:cases]:
         constants = tiling(comparator, components, dim, precision, SHARED_BYTES[capability])
         halves = "queries negatives" * (precision == "float16" and constants["PRECISION"] != "ieee")
         constants |= {"SIZE": 1000, "COUNT": 1000, "LOSS": int(loss)}
@@ -61,4 +61,4 @@ def build_all(capability):
 
 
 if __name__ == "__main__":
-    build_all(int(sys.argv[1]))
+    build_all(*map(int, sys.argv[1:]))

@@ -78,12 +78,6 @@ def test_a_ray_job_survives_a_lost_worker_and_torchrun_joins_that_cluster(site):
     assert "has reached epoch" in job.log
     bucket.assert_same_bits()
 
-    tune = "tune", f"--data={bucket.url}/data", f"--out={bucket.url}/tuned", "--minutes=0.001", "--set=epochs=1"
-    assert (
-        "Best of 2 trials"
-        in hosts[0].start("ray-submit.sh", "http://127.0.0.1:8265", *tune, environment=token).succeed()
-    )
-
     jobs = start_torchrun(hosts, bucket, *bucket.train, "--epochs=17", RAY_ADDRESS=f"{hosts[0].address}:6379", **token)
     for job in jobs:
         job.succeed()
@@ -92,6 +86,16 @@ def test_a_ray_job_survives_a_lost_worker_and_torchrun_joins_that_cluster(site):
     assert "raylet" in started
     assert bucket.epochs() == 17
     assert all(map(is_alive, (node.members()[0] for node in nodes)))
+
+
+@pytest.mark.exhaustive
+def test_a_ray_job_runs_a_trial_on_each_node(site):
+    hosts, bucket = site
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+    start_ray(hosts, bucket.environment | token)
+    tune = "tune", f"--data={bucket.url}/data", f"--out={bucket.url}/tuned", "--minutes=0.001", "--set=epochs=1"
+    job = hosts[0].start("ray-submit.sh", "http://127.0.0.1:8265", *tune, environment=token)
+    assert "Best of 2 trials" in job.succeed()  # one process would have stopped after the first
 
 
 def test_two_jobs_cannot_both_write_a_run(bucket):

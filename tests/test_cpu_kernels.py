@@ -25,8 +25,16 @@ formulas = st.builds(
 
 @pytest.mark.parametrize("loss", FUSED_LOSSES, ids=lambda loss: loss.name)
 @pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
-@pytest.mark.parametrize("operator", OPERATORS)
-@pytest.mark.parametrize("projection", Projection, ids=lambda projection: projection.name)
+@pytest.mark.parametrize(
+    ("operator", "projection"),
+    [  # only the built-in models' pairs are quick tests
+        pytest.param(
+            o, p, id=f"{o.__name__}-{p.name}", marks=[pytest.mark.slow] * bool(p and o.__name__ != "translate")
+        )
+        for o in OPERATORS
+        for p in Projection
+    ],
+)
 def test_steps_equal_autograd(operator, comparator, projection, loss):
     formula = formula_of(operator, comparator, projection)
     for case in range(len(SHAPES)):

@@ -134,6 +134,7 @@ def test_ptranse_brings_a_paths_vector_to_its_relations_and_scores_by_paths(grid
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ptranse_and_its_paths_on_two_workers(grid, tmp_path):
     kgdist.train(data=grid, out=tmp_path, model="ptranse", dim=8, epochs=2, workers=2)
     assert kgdist.evaluate(tmp_path, workers=2)["filtered"] == pytest.approx(kgdist.evaluate(tmp_path)["filtered"])

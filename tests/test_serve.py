@@ -101,6 +101,7 @@ def test_many_clients_get_the_answers_of_one(client, grid):
         assert list(pool.map(ask, triples := graphs.stored_triples(grid)[:96])) == list(map(ask, triples))
 
 
+@pytest.mark.slow
 def test_a_token_guards_all_but_the_health_check(run, monkeypatch):
     monkeypatch.delenv("KGDIST_TOKEN", raising=False)
     with pytest.raises(kgdist.KgdistError, match="Set KGDIST_TOKEN"):

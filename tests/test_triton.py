@@ -31,7 +31,7 @@ gpu = pytest.importorskip("kgdist.kernels.gpu", reason="Triton is not installed"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # conftest.py turns the interpreter on
 OPERATORS = (translate, multiply, complex_multiply, rotate)
 SLOW, SLOWER = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.exhaustive]
-EFFORT = (SLOWER, SLOW, [], SLOW, SLOWER, SLOWER)  # by shape
+EFFORT = (SLOWER, SLOWER, [], SLOW, SLOWER, SLOWER)  # by shape
 pytestmark = [pytest.mark.triton, pytest.mark.filterwarnings("ignore::RuntimeWarning")]  # NumPy, in masked lanes
 
 
@@ -114,12 +114,21 @@ def test_kernels_that_disagree_stop_the_run(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", [75, 80, pytest.param(86, marks=pytest.mark.exhaustive), 90, 100])
-def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
+@pytest.mark.parametrize(
+    ("capability", "cases"),
+    [
+        (75, 1),
+        (80, 1),
+        (90, 6),
+        (100, 1),
+        *(pytest.param(c, 6, marks=pytest.mark.exhaustive) for c in (75, 80, 86, 100)),
+    ],
+)
+def test_every_kernel_compiles_and_fits_in_shared_memory(capability, cases):
     from compile_triton import SHARED_BYTES
 
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(capability)]
+    command = [sys.executable, Path(__file__).with_name("compile_triton.py"), str(capability), str(cases)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     built = [json.loads(line) for line in done.stdout.splitlines()]

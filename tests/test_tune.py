@@ -18,6 +18,7 @@ def test_a_callback_sees_each_epoch_and_can_stop_a_run_that_then_resumes(small_g
     assert kgdist.train(data=small_grid, out=tmp_path)["history"][:2] == seen
 
 
+@pytest.mark.slow
 def test_a_search_starts_from_the_defaults_resumes_and_leaves_its_best(grid, tmp_path):
     options = {"data": grid, "out": tmp_path, "models": ["transe"], "settings": {"epochs": 5, "model.dim": 8}}
     first = kgdist.tune(minutes=1e-6, **options)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import torch
 from kgdist.data.dataset import ENTITIES, HEAD, RELATION, RELATIONS, TAIL, Triples, read_table
 from kgdist.errors import KgdistError
 from kgdist.inference.calibration import RIVALS, Calibration, Examples, fit, stored_or_fitted
+from kgdist.kernels.autograd import one_thread
 from kgdist.kernels.cpu.membership import is_among
 from kgdist.kernels.spec import NONE, KnownAnswers, Side
 from kgdist.rules.model import PathModel
@@ -61,7 +63,8 @@ class AnswerFinder:
         """For questions that lack a head or a tail."""
         parts = np.array_split(questions, 1 + len(questions) // QUESTIONS_AT_ONCE)
         found = (self._ends(part, min(top, self._run.partitions.entities), filters) for part in parts)
-        return Found(*map(np.concatenate, zip(*found, strict=True)))
+        with one_thread() if len(questions) == 1 else nullcontext():  # torch's idle threads would spin against NumPy's
+            return Found(*map(np.concatenate, zip(*found, strict=True)))
 
     def relations(self, questions: Triples, top: int, exclude_known: bool) -> Found:
         """For questions that lack the relation."""
@@ -119,8 +122,10 @@ class AnswerFinder:
             known = self._known(questions, self.graph.facts_about(entities, train_only=not filters.exclude_known))
         shown = self.limited(usual._replace(known=known if filters.exclude_known else None), filters)
         wanted = [(top, shown)] * (given is None) + [(RIVALS, usual._replace(known=known))] * bool(calibration)
+        if len(wanted) == 2 and filters.exclude_known and filters.type is None and filters.candidates is None:
+            wanted = [(max(top, RIVALS), shown)]  # the answers are their own rivals
         found = self._search(questions, wanted, given)
-        (ids, scores), rivals = found[0], -np.sort(-found[-1][1])
+        ids, scores, rivals = found[0][0][:, :top], found[0][1][:, :top], -np.sort(-found[-1][1])[:, :RIVALS]
         is_known = is_known_answer(known, ids) if known else np.zeros(ids.shape, bool)
         return Found(
             ids, scores, _probabilities(calibration, self._steps(questions), rivals, scores, is_known), is_known
@@ -136,7 +141,7 @@ class AnswerFinder:
         bonus = self.paths.bonus(asked.known.numpy(), self._steps(questions)) if self.paths else None
         parts = [] if given is None else [given]
         if wanted:
-            scorer = model_scorer(model, relations, shards.gather(asked.known.numpy()), asked)
+            scorer = model_scorer(model, relations, shards.gather(asked.known.numpy()), asked, self._trained.squares)
             parts += [ids for ids, _ in search(shards.pieces(0), scorer, *wanted, bonus=bonus)]
         # The search's matrix products round a short distance badly, so the winners get the arithmetic of `score`.
         scores = score_candidates(model, shards, relations, asked, ids := np.hstack(parts))

@@ -28,8 +28,13 @@ def blocks(members: np.ndarray, floats_each: int) -> list[np.ndarray]:
     return np.array_split(members, min(len(members), 1 + len(members) * floats_each // FLOATS_AT_ONCE))
 
 
-def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries) -> Scorer:
-    """Scores as `evaluate` ranks by. `known` has a row for each question."""
+def model_scorer(
+    model: Model, relations: Tables, known: Tables, asked: Queries, all_squares: Tensor | None = None
+) -> Scorer:
+    """Scores as `evaluate` ranks by. `known` has a row for each question.
+
+    `all_squares` are the candidates' squared lengths, if they all come in one piece.
+    """
     formula, by_relation = model.ranking_formula, list(groups((4 * asked.relation + asked.side).numpy()))
 
     def by_score(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -43,14 +48,15 @@ def model_scorer(model: Model, relations: Tables, known: Tables, asked: Queries)
 
     def by_products(candidates: Tables) -> Iterator[tuple[np.ndarray, Tensor]]:
         assert isinstance(formula, Formula)
-        points, squares = candidates["vector"], None
+        is_euclidean = formula.comparator in (Comparator.L2, Comparator.SQUARED_L2)
+        points, squares = candidates["vector"], all_squares if is_euclidean else None
         for _, members in by_relation:
             relation = int(asked.relation[members[0]])
             alive = relations["weight"][relation].nonzero()[:, 0]
             if formula.is_projected:
                 space = relations[formula.projection.table][relation]
                 points, squares = into_space(formula.projection, space, candidates["vector"]), None
-            if squares is None and formula.comparator in (Comparator.L2, Comparator.SQUARED_L2):
+            if squares is None and is_euclidean:
                 squares = torch.linalg.vector_norm(points, dim=1).square()
             per_pair = points.shape[1] if formula.comparator is Comparator.MODULUS else 1
             for block in blocks(members, len(points) * len(alive) * per_pair):
@@ -67,8 +73,11 @@ def _compare(comparator: Comparator, queries: Tensor, points: Tensor, squares: T
     """See the reference's `compare`. Given the points' squared lengths, this makes no matrix but its result."""
     if squares is None:
         return compare(comparator, queries, points)
-    distances = torch.addmm(squares, queries, points.T, alpha=-2).add_(queries.square().sum(1, keepdim=True))
-    distances.clamp_min_(MIN_SQUARED_DISTANCE)
+    if len(queries) == 1:  # reading the points takes all the time, and NumPy does that on all cores
+        distances = torch.from_numpy(squares.numpy() - 2 * (points.numpy() @ queries[0].numpy()))[None]
+    else:
+        distances = torch.addmm(squares, queries, points.T, alpha=-2)
+    distances.add_(queries.square().sum(1, keepdim=True)).clamp_min_(MIN_SQUARED_DISTANCE)
     return (distances.sqrt_() if comparator is Comparator.L2 else distances).neg_()
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import torch
 
 from kgdist import machine
 from kgdist.data.partitions import Partitions
@@ -42,12 +43,14 @@ class TrainedModel:
         self.relations = {name: t.to(device) for name, t in self.checkpoint.relations(self.relation_schema).items()}
         source = partial(self.checkpoint.entities, self.entity_schema)
         self.shards = PartitionShards(world, run.partitions, source, self.entity_schema, device)
+        self.squares: torch.Tensor | None = None  # of the vectors' lengths, once they are kept in memory
 
     def keep_if_small(self) -> None:
         """Hold a lone worker's entities in memory if they fit well, so that they are not read again for each use."""
         count, world, device = self.shards.partitions.entities, self.shards.world, self.shards.device
         if world.size == 1 and self.entity_schema.size(count) <= min(MOST_KEPT_BYTES, machine.memory_bytes() / 8):
             whole = self.shards.gather(np.arange(count))
+            self.squares = torch.linalg.vector_norm(whole["vector"], dim=1).square()
             self.shards = PartitionShards(world, Partitions(count, 1), lambda _: whole, self.entity_schema, device)
 
     @property
