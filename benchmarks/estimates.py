@@ -47,7 +47,7 @@ def graph(entities: int, triples: int) -> Any:
 
 def column(entities: int, triples: int, model: str, workers: int) -> dict[str, str]:
     speeds = Speeds(GPU_QUERIES[model], 100e9 / 8, GPU_LOCAL_BYTES)
-    built = build_model(configure(SETTINGS | {"model.name": model}))
+    built = build_model(configure(SETTINGS | {"model.name": model, "if_used.model.scales": True}))  # as by default
     plan = estimate(built, *graph(entities, triples), workers, BUDGET, 8, speeds)
     seconds, ideal = plan["epoch_seconds"][str(workers)], 2 * triples / speeds.queries / workers
     traffic = plan["traffic_per_epoch_mb"]
