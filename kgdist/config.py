@@ -101,6 +101,9 @@ class OptimizerConfig(Section):
     decay_after: int = Field(10, ge=0, le=MOST, description="Epochs at the full rate.")
     floor: float = Field(0.0, ge=0, le=1, description="The share of the rate below which it does not fall.")
     relation_scale: float = Field(1.0, ge=0, description="Multiplies the rate for relation vectors.")
+    worker_exponent: float = Field(
+        0.0, ge=0, le=1, description="That rate is also multiplied by the workers to this power, but at most by 8."
+    )
     matrix_scale: float = Field(0.02, ge=0, description="Multiplies the rate for relation matrices.")
 
 

@@ -10,8 +10,10 @@ from benchmarks.graphs import imported, power_law
 from kgdist import machine
 from kgdist.data.dataset import Dataset
 from kgdist.importing import staging
+from kgdist.models.parameters import Parameters
 from kgdist.training.defaults import adapt, joined_share
 from kgdist.training.settings import resolve_model
+from kgdist.training.step_config import step_config
 
 MB = 2**20
 
@@ -158,3 +160,12 @@ def test_the_joined_share_counts_other_triples_between_the_same_entities(tmp_pat
     assert joined_share(Dataset(graphs.import_splits({"train": train}, tmp_path / "a"))) == 0.5
     valid = [("d", "s", "c"), ("a", "s", "c"), ("a", "s", "d"), ("a", "s", "e")]
     assert joined_share(Dataset(graphs.import_splits({"train": train, "valid": valid}, tmp_path / "b"))) == 0.25
+
+
+@pytest.mark.parametrize(
+    ("scales", "workers", "factor"), [(False, 8, 1), (True, 1, 1), (True, 4, 4**0.8), (True, 64, 8)]
+)
+def test_relations_with_scales_learn_faster_on_more_workers(scales, workers, factor):
+    model = resolve_model({"model.scales": scales})
+    step = step_config(model, Parameters(model), workers=workers)
+    assert step.relations["vector"].rate == pytest.approx(factor * step.entities["vector"].rate)

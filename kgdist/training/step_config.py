@@ -12,12 +12,17 @@ from kgdist.models.fused import FusedModel
 from kgdist.models.parameters import Parameters
 from kgdist.tables import Schema, Table
 
+MOST_SPEED_UP = 8
 
-def step_config(model: Model, parameters: Parameters, epoch: int = 1) -> StepConfig:
+
+def step_config(model: Model, parameters: Parameters, epoch: int = 1, workers: int = 1) -> StepConfig:
     """For an epoch of one stage's `model`. The run's `parameters` may have tables for later stages too."""
     config, own = model.whole_config, Parameters(model)
     settings, loss = config.optimizer, LOSSES[config.loss.name]
     rate = settings.learning_rate * max(settings.floor, settings.decay ** max(0, epoch - settings.decay_after))
+
+    # The workers' changes to a relation are averaged, so it takes fewer steps than with one worker.
+    speed_up = min(workers**settings.worker_exponent, MOST_SPEED_UP)
 
     def rules(schema: Schema, stage: Schema, vector_scale: float) -> dict[str, UpdateRule]:
         assert schema.optimizer is not None
@@ -37,7 +42,7 @@ def step_config(model: Model, parameters: Parameters, epoch: int = 1) -> StepCon
     return StepConfig(
         loss(loss.default_margin if config.loss.margin is None else config.loss.margin, config.loss.temperature),
         rules(parameters.entities, own.entities, 1.0),
-        rules(parameters.relations, own.relations, settings.relation_scale),
+        rules(parameters.relations, own.relations, settings.relation_scale * speed_up),
         Penalty[config.penalty.name.upper()],
         config.penalty.weight,
         config.penalty.constraints,

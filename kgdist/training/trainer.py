@@ -97,7 +97,10 @@ class Trainer:
 
         `after_interval` gets the interval's queries, at moments when the state and the tables can be saved.
         """
-        rule, step = model.revision(epoch, self._statistics), step_config(model, self._parameters, epoch)
+        rule, step = (
+            model.revision(epoch, self._statistics),
+            step_config(model, self._parameters, epoch, self.world.size),
+        )
         irreflexive = torch.from_numpy(model.own_entity_negatives(self.replica.tables, self._statistics))
         irreflexive = irreflexive.to(self.backend.device)
         if model not in self._kernels:

@@ -15,7 +15,7 @@ from kgdist.tuning import space
 from kgdist.tuning.trial import Outcome
 
 STUDY, FORMAT = "study.json", 1
-FIRST_PRUNED_EPOCH, FEWEST_TO_COMPARE = 10, 3
+FIRST_PRUNED, FEWEST_TO_COMPARE = 3, 3  # at earlier validations, a high rate still looks worse than it is
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +47,10 @@ class Search:
         return max((t for t in self.trials if t["state"] == "complete"), key=lambda t: t["value"], default=None)
 
     def ask(self, dataset: Dataset) -> tuple[optuna.Trial, Settings, dict[int, float]]:
-        """The next trial and its settings, with the earlier ones' median at each epoch where it may be stopped."""
+        """The next trial and its settings, with the earlier ones' median at each validation where it may be stopped."""
         trial, curves = self._study.ask(), [dict(own["values"]) for own in self.trials]
-        reached = {epoch: [curve[epoch] for curve in curves if epoch in curve] for curve in curves for epoch in curve}
-        bars = {
-            e: median(own) for e, own in reached.items() if e >= FIRST_PRUNED_EPOCH and len(own) >= FEWEST_TO_COMPARE
-        }
+        reached = {n: [curve[n] for curve in curves if n in curve] for curve in curves for n in curve}
+        bars = {n: median(own) for n, own in reached.items() if n >= FIRST_PRUNED and len(own) >= FEWEST_TO_COMPARE}
         return trial, space.suggest(trial, self._subject["models"], self._subject["fixed"], dataset), bars
 
     def tell(self, trial: optuna.Trial, settings: Settings, outcome: Outcome) -> None:

@@ -6,7 +6,7 @@ from optuna import Trial
 
 from kgdist.config import Settings
 from kgdist.data.dataset import Dataset
-from kgdist.training.defaults import adapt, graph_defaults
+from kgdist.training.defaults import SCHEDULE, adapt, graph_defaults
 from kgdist.training.settings import resolve_model
 
 MODELS = ("transg", "complex")
@@ -14,7 +14,7 @@ MODELS = ("transg", "complex")
 
 def first_trials(models: list[str]) -> list[tuple[dict[str, Any], dict[str, bool]]]:
     """Parameters and attributes: each model's defaults, and then the changes that most often pay."""
-    larger = {"dim": 2.0, "rate": 1.3, "negatives": 1.0, "own_entity": True, "margin": 2, "penalty": 2.0}
+    larger = {"dim": 1.5, "rate": 1.6, "negatives": 1.3, "own_entity": True, "margin": 3, "penalty": 3.0, "length": 2}
     defaults = [({"model": name}, {"defaults": True}) for name in models]
     return [*defaults, *((larger | {"model": name}, {}) for name in models[::-1])]
 
@@ -33,6 +33,16 @@ def suggest(trial: Trial, models: list[str], fixed: Settings, dataset: Dataset) 
         "negatives.own_entity": trial.suggest_categorical("own_entity", [True, False]),
         "loss.margin": trial.suggest_int("margin", 0, 4),
     }
+    if not fixed.keys() & {"epochs", "validation.every", *SCHEDULE}:  # the same course, with as many validations
+        length = trial.suggest_int("length", 1, 2)
+        settings |= {
+            "epochs": length * usual.epochs,
+            "validation.every": length * usual.validation.every,
+            "optimizer.decay_after": (length - 1) * usual.epochs + usual.optimizer.decay_after,
+            "optimizer.decay": usual.optimizer.decay,
+            "optimizer.floor": usual.optimizer.floor,
+            "validation.patience": 0,
+        }
     if usual.penalty.weight:
-        settings["penalty.weight"] = usual.penalty.weight * trial.suggest_float("penalty", 0.05, 8, log=True)
+        settings["penalty.weight"] = usual.penalty.weight * trial.suggest_float("penalty", 0.1, 8, log=True)
     return settings | fixed

@@ -19,20 +19,25 @@ class Outcome(NamedTuple):
     """How a trial went."""
 
     state: str  # complete, pruned, fail, or late if the time ran out
-    values: dict[int, float]  # on valid, by epoch
+    values: dict[int, float]  # on valid, by the number of the validation
     seconds: float
 
 
 @torch_defaults()
 def run_trial(data: str, settings: Settings, bars: dict[int, float], seconds: float) -> Outcome:
-    """Train in this process for at most about that long, and stop at an epoch whose value is below its bar."""
-    model, began, state, values = resolve_model(settings | {"workers": 1}), time.monotonic(), "complete", {}
+    """Train in this process for at most about that long, and stop at a validation whose value is below its bar."""
+    model, began, state, values = (
+        resolve_model(settings | {"workers": 1}),
+        time.monotonic(),
+        "complete",
+        dict[int, float](),
+    )
 
     def watch(epoch: Epoch) -> bool:
         nonlocal state
         if "valid" in epoch:
-            values[epoch["epoch"]] = epoch["valid"][model.whole_config.validation.metric]
-            state = "pruned" if max(values.values()) < bars.get(epoch["epoch"], 0) else state
+            values[number := len(values) + 1] = epoch["valid"][model.whole_config.validation.metric]
+            state = "pruned" if max(values.values()) < bars.get(number, 0) else state
         state = "late" if time.monotonic() > began + seconds else state
         return state != "complete"
 

@@ -42,7 +42,7 @@ _PAPER: Settings = {
     "validation.every": 50,
     "checkpoint.every": 50,
 }
-_SCALES: Settings = {"model.reciprocal": True, "negatives.own_entity": True}
+_SCALES: Settings = {"model.reciprocal": True, "negatives.own_entity": True, "optimizer.worker_exponent": 0.8}
 FORM_DEFAULTS = {"paper": _PAPER, "program": _PAPER | {"model.distance": "l1", "model.max_norm": 1.0}}
 
 
