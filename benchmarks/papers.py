@@ -48,7 +48,10 @@ def experiments() -> dict[str, Experiment]:
             controls[f"control/{path.stem}"] = Experiment(graph, control_arguments(path, CONTROLS[model]), name)
         if name.startswith("paper/transr"):
             found[f"unif/{path.stem}"] = Experiment(graph, (config, "--set=negatives.side=unif"))
-    baselines = {f"baseline/{model}-wn18": Experiment("wn18", (f"--model={model}",)) for model in papers_page.BASELINES}
+    baselines = {
+        f"baseline/{model}-wn18": Experiment("wn18", (f"--model={model}", "--set=adapt=false"))
+        for model in papers_page.BASELINES
+    }
     return found | baselines | controls
 
 

@@ -60,7 +60,7 @@ INTRODUCTION = """# The papers' experiments
 `python -m benchmarks.papers GRAPHS --jobs 2` ran these and wrote this page. Every figure of ours is from one
 seed, on the whole test split, for the epoch that was best on valid. Published figures are in brackets, from
 Lin et al. (2015) and Xiao et al. (2016). Seconds are those that the whole `kgdist train` command takes on one core of
-an AMD EPYC (Zen 5). A config with no row here has not been run.
+an AMD EPYC (Zen 5, and an older one for SLM). A config with no row here has not been run.
 
 | Run | Settings |
 |---|---|
@@ -68,7 +68,7 @@ an AMD EPYC (Zen 5). A config with no row here has not been run.
 | `control/…` | the same config with TransE for TransG, or TransR for CTransR, trained at least as long |
 | `paper/…` | the papers', in `configs/paper/` |
 | `unif/…` | the same with `negatives.side=unif` in place of bern |
-| `baseline/…` | the model's defaults |
+| `baseline/…` | the model's defaults, with `adapt=false` |
 """
 
 
