@@ -41,9 +41,15 @@ def grid():
     return Path(__file__).with_name("formats") / "3/data"
 
 
-@pytest.mark.parametrize("loss", FUSED_LOSSES, ids=lambda loss: loss.name)
-@pytest.mark.parametrize("comparator", Comparator, ids=lambda comparator: comparator.name)
-@pytest.mark.parametrize("case", [pytest.param(c, marks=EFFORT[c]) for c in range(len(SHAPES))])
+def step_cases():
+    """At the slow shape, CI gives each comparator one of the losses in turn."""
+    for case, comparator, loss in product(range(len(SHAPES)), Comparator, FUSED_LOSSES):
+        in_turn = loss is list(FUSED_LOSSES)[comparator % len(FUSED_LOSSES)]
+        marks = SLOWER if EFFORT[case] is SLOW and not in_turn else EFFORT[case]
+        yield pytest.param(comparator, loss, case, marks=marks, id=f"{case}-{comparator.name}-{loss.name}")
+
+
+@pytest.mark.parametrize(("comparator", "loss", "case"), list(step_cases()))
 def test_steps_equal_autograd(comparator, loss, case):
     formula = formula_of(OPERATORS[(comparator + loss.fused) % 4], comparator, Projection((case + loss.fused) % 3))
     assert_steps_equal_autograd(
