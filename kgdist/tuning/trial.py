@@ -26,12 +26,8 @@ class Outcome(NamedTuple):
 @torch_defaults()
 def run_trial(data: str, settings: Settings, bars: dict[int, float], seconds: float) -> Outcome:
     """Train in this process for at most about that long, and stop at a validation whose value is below its bar."""
-    model, began, state, values = (
-        resolve_model(settings | {"workers": 1}),
-        time.monotonic(),
-        "complete",
-        dict[int, float](),
-    )
+    model, began, state = resolve_model(settings | {"workers": 1}), time.monotonic(), "complete"
+    values: dict[int, float] = {}
 
     def watch(epoch: Epoch) -> bool:
         nonlocal state
